@@ -5,8 +5,8 @@ from urllib.parse import quote_plus
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keyturn.scrub import MASK, MAX_LENGTH, scrub
 from keyturn.values import Value
+from keyturn.values.scrub import MASK, MAX_LENGTH, scrub
 
 SPELLINGS = [
     str,

@@ -8,7 +8,7 @@ import yaml
 from keyturn.argocd.settings import store_opener
 from keyturn.argocd.settings_file import read_settings_file
 from keyturn.errors import InputError
-from keyturn.sources.store import Address
+from keyturn.stores.store import Address
 from tests.support.command import EXECUTABLE
 
 

@@ -13,7 +13,7 @@ import yaml
 
 from keyturn.argocd.application import helm_options
 from keyturn.errors import InputError
-from keyturn.sources.repository import repository_root
+from keyturn.stores.repository import repository_root
 from testbed.tools import REPOSITORY
 from tests.support.command import EXECUTABLE
 

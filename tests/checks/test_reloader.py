@@ -1,9 +1,10 @@
 import pytest
 
-from keyturn.consumers.objects import Ref
-from keyturn.consumers.reloader import Names, Reloader, Selector
-from keyturn.consumers.workloads import Workload
+from keyturn.consumers.reloader import AnnotationNames, Reloader
 from keyturn.errors import InputError
+from keyturn.kube.kinds.registry import KINDS
+from keyturn.kube.refs import core_ref
+from keyturn.kube.selectors import LabelSelector
 from tests.support.manifests import by_env, workload
 
 AUTO, SEARCH, MATCH, IGNORE = (f"reloader.stakater.com/{name}" for name in ("auto", "search", "match", "ignore"))
@@ -14,8 +15,8 @@ EXCLUDE = "secrets.exclude.reloader.stakater.com/reload"
 def trigger(own=None, template=None, marks=None, name="db", kind="Deployment", **flags):
     body = workload("app", by_env(), kind, metadata={"annotations": own})
     body["spec"]["template"]["metadata"]["annotations"] = template
-    subject = Workload(Ref(kind, "a", "app"), body)
-    return Reloader(**flags).trigger(subject, Ref("Secret", "a", name), {"metadata": {"annotations": marks}})
+    subject = next(each(each.resource.ref("a", "app"), body) for each in KINDS if each.resource.kind == kind)
+    return Reloader(**flags).trigger(subject, core_ref("Secret", "a", name), {"metadata": {"annotations": marks}})
 
 
 @pytest.mark.parametrize(
@@ -41,7 +42,7 @@ def trigger(own=None, template=None, marks=None, name="db", kind="Deployment", *
         ({"auto_reload_all": True}, "--auto-reload-all"),
         ({"own": {AUTO: "false"}, "auto_reload_all": True}, None),
         ({"own": {AUTO: "true"}, "kind": "Job", "ignored_workload_types": {"jobs"}}, None),
-        ({"own": {"a/b": "true"}, "names": Names(auto="a/b")}, "a/b"),
+        ({"own": {"a/b": "true"}, "names": AnnotationNames(auto="a/b")}, "a/b"),
     ],
 )
 def test_decisions(case, expected):
@@ -56,17 +57,17 @@ def test_decisions(case, expected):
         ({"namespaces_to_ignore": {"a"}}, False),
         ({"resources_to_ignore": {"configMaps"}}, True),
         ({"resources_to_ignore": {"secrets"}}, False),
-        ({"namespace_selector": Selector.parse("team:*, !old")}, True),
-        ({"namespace_selector": Selector.parse("team notin (x, y)")}, False),
-        ({"resource_label_selector": Selector.parse("tier in (db,web),tier!=web,tier==db")}, True),
-        ({"resource_label_selector": Selector.parse("tier:web")}, False),
+        ({"namespace_selector": LabelSelector.parse("team:*, !old")}, True),
+        ({"namespace_selector": LabelSelector.parse("team notin (x, y)")}, False),
+        ({"resource_label_selector": LabelSelector.parse("tier in (db,web),tier!=web,tier==db")}, True),
+        ({"resource_label_selector": LabelSelector.parse("tier:web")}, False),
     ],
 )
 def test_scope(flags, expected):
     body = {"metadata": {"labels": {"tier": "db"}}}
-    assert Reloader(**flags).watches(Ref("Secret", "a", "db"), body, {"team": "x"}) is expected
+    assert Reloader(**flags).watches(core_ref("Secret", "a", "db"), body, {"team": "x"}) is expected
 
 
 def test_a_bad_selector_is_refused():
     with pytest.raises(InputError, match="not a label selector"):
-        Selector.parse("a in b")
+        LabelSelector.parse("a in b")

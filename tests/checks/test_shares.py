@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.check import write_workloads
-from keyturn.cli.shares import LEAST_SHARE_BYTES
+from keyturn.cli.parallel import LEAST_SHARE_BYTES
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from keyturn.cli.commands import COMMANDS
+from keyturn.cli.group import COMMANDS
 from keyturn.cli.main import keyturn as group
 from tests.conftest import unavailable
 from tests.support.command import EXECUTABLE

@@ -5,13 +5,14 @@ import pytest
 from keyturn.consumers.containers import containers
 from keyturn.consumers.described import describe
 from keyturn.consumers.environment import Unknown, Unresolved, content
-from keyturn.consumers.objects import Contents, KeyRef, Ref
 from keyturn.errors import Location
+from keyturn.kube.data import Contents
+from keyturn.kube.refs import KeyRef, core_ref
 from keyturn.manifests.document import Document
 from keyturn.values import Value
 from tests.support.manifests import by_mount, container, secret
 
-DB = Ref("Secret", "n", "db")
+DB = core_ref("Secret", "n", "db")
 CATALOG = {DB: Contents({"x": Value(b"1"), "y": Value(b"2")})}
 
 
@@ -23,7 +24,7 @@ def only(spec, catalog=CATALOG):
 def test_unresolved_promised_and_flawed_keys_exist_with_unknown_bytes():
     body = secret("db", {"encoded": "<path:a#b>", "plain": "1"}, stringData={"written": "<path:a#b>"})
     body["data"]["flawed"] = "not base64"
-    described = describe([Document(body, Location("f"))], "n", {DB: Contents.promised(["promised"])})
+    described = describe([Document(body, Location("f"))], "n", {DB: Contents.with_unknown_values(["promised"])})
     found = {key: content(KeyRef(DB, key), described.catalog) for key in described.catalog[DB].data}
     assert found == {"plain": b"1", **dict.fromkeys(["encoded", "written", "flawed", "promised"])}
     assert [flaw.field for flaw in described.flaws] == [("data", "flawed")]

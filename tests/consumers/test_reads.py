@@ -3,16 +3,17 @@
 import pytest
 
 from keyturn.consumers.containers import containers, reads
-from keyturn.consumers.objects import Contents, Ref
+from keyturn.kube.data import Contents
+from keyturn.kube.refs import core_ref
 from keyturn.values import Value
 from tests.support.manifests import by_mount, container, key_ref
 
-A, B, MAP = Ref("Secret", "n", "a"), Ref("Secret", "n", "b"), Ref("ConfigMap", "n", "map")
+A, B, MAP = core_ref("Secret", "n", "a"), core_ref("Secret", "n", "b"), core_ref("ConfigMap", "n", "map")
 CATALOG = {
     A: Contents({"x": Value(b"ax"), "y": Value(b"ay")}),
     B: Contents({"x": Value(b"bx")}),
     MAP: Contents({"text": Value(b"x"), "blob": Value(b"\xff")}, frozenset({"blob"})),
-    Ref("Secret", "n", "gone"): None,
+    core_ref("Secret", "n", "gone"): None,
 }
 
 

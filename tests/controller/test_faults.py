@@ -11,11 +11,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from keyturn.cluster import watch
 from keyturn.cluster.cache import Cache
 from keyturn.cluster.client import Client
 from keyturn.cluster.connection import connect
-from keyturn.controller.manager import SECRETS
+from keyturn.controller.framework.manager import SECRETS
+from keyturn.timings import Timings
 from testbed import certificates, serve
 from testbed.api import Api
 from testbed.ports import reserved_port
@@ -84,8 +84,7 @@ def test_an_expired_watch_a_lost_answer_and_an_outage_in_mid_rollout(shop, contr
     assert not running.logs(reason="Failed")
 
 
-def test_a_silent_watch_is_given_up(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr(watch, "WATCH_SECONDS", 0.6)
+def test_a_silent_watch_is_given_up(cluster, tmp_path):
     stalled = []
 
     def stall(method, path, body):
@@ -95,7 +94,7 @@ def test_a_silent_watch_is_given_up(cluster, tmp_path, monkeypatch):
             time.sleep(600)
 
     async def first_change(kubeconfig):
-        client = Client(connect(kubeconfig, None))
+        client = Client(connect(kubeconfig, None), Timings(watch=0.6))
         await client.open()
         cache, seen = Cache(client, SECRETS, [cluster.namespace]), asyncio.Queue()
         cache.subscribe(lambda old, new: seen.put_nowait(new))

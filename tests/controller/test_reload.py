@@ -81,11 +81,9 @@ def test_restarts_disturb_nothing_and_a_change_while_down_is_caught_up(shop, con
     assert shop.held("web") == shop.held("chart") == ["new"]
 
 
-def test_a_starting_pod_is_replaced_only_if_it_had_its_node_before_the_change(cluster, controller, tmp_path):
+def test_a_starting_pod_is_replaced_only_if_it_had_its_node_before_the_change(cluster, controller, keyturn):
     """The test binds Pods to a node that never reports. Each counts as made in the second of the change."""
-    (tmp_path / "sitecustomize.py").write_text(
-        "from keyturn.controller.reload import witnesses\nwitnesses._TIE_SECONDS = 600\n"
-    )
+    keyturn.timings["same_moment"] = 600
     names, pod = ("bound-before", "bound-after", "made-after"), by_env() | {"schedulerName": "none"}
 
     def bind(app):
@@ -99,7 +97,7 @@ def test_a_starting_pod_is_replaced_only_if_it_had_its_node_before_the_change(cl
         eventually(lambda: cluster.get("deploy", app)["status"]["observedGeneration"] == 2)
 
     create(cluster, secret("db", {"password": "old"}), *(workload(name, pod, on_change="auto") for name in names))
-    running = controller("--fold=0", "-v", env={"PYTHONPATH": tmp_path})
+    running = controller("--fold=0", "-v")
     eventually(lambda: "secret.db" in ledger(cluster))
     running.process.send_signal(signal.SIGSTOP)
     for name in names:

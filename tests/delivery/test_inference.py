@@ -8,20 +8,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keyturn.consumers.objects import Contents, Ref
-from keyturn.consumers.workloads import Workload
-from keyturn.delivery.options import Options
-from keyturn.delivery.snapshot import Snapshot
-from keyturn.delivery.stamps import RESTARTED, next_stamp
-from keyturn.delivery.stored import Stored
-from keyturn.delivery.strategies import needs_stamp
-from keyturn.delivery.tracking import RECORD, Change, history, record
-from keyturn.delivery.verdicts import assess
 from keyturn.errors import InputError
+from keyturn.history.record import Change, history, record
+from keyturn.history.stamps import next_stamp
+from keyturn.kube.data import Contents
+from keyturn.kube.kinds.daemon_set import DaemonSet
+from keyturn.kube.kinds.non_rolling import BarePod
+from keyturn.kube.live_object import LiveObject
+from keyturn.kube.refs import core_ref
+from keyturn.kube.resources import POD
+from keyturn.kube.well_known import RECORD, RESTARTED_FOR
+from keyturn.plan.options import Options
+from keyturn.plan.restarts import needs_restart
+from keyturn.snapshot import Snapshot
 from keyturn.values import Value
+from keyturn.verdicts.inference import assess
 from tests.support.manifests import by_env, secret
 
-DB = Ref("Secret", "shop", "db")
+DB = core_ref("Secret", "shop", "db")
 KEY = Value(b"k" * 32)
 
 
@@ -31,7 +35,7 @@ def at(second):
 
 def stored(data, version=10, **metadata):
     metadata = {"uid": "0123456789", "resourceVersion": str(version), "creationTimestamp": at(0), **metadata}
-    return Stored(DB, secret("db", data, metadata=metadata))
+    return LiveObject(DB, secret("db", data, metadata=metadata))
 
 
 def verdict(change, *, created, started, reported, skew=0, annotations=None):
@@ -49,8 +53,8 @@ def verdict(change, *, created, started, reported, skew=0, annotations=None):
             "containerStatuses": [{"name": "app", "state": {"running": {"startedAt": at(started + skew)}}}],
         },
     }
-    snapshot = Snapshot({DB: stored({"password": "x"})}, [Workload(Ref("Pod", "shop", "p"), pod, [pod])], 9_000)
-    (reading,) = assess(snapshot, snapshot.catalog, {DB: {"password": change}}, Options())
+    snapshot = Snapshot({DB: stored({"password": "x"})}, [BarePod(POD.ref("shop", "p"), pod, [pod])], 9_000)
+    (reading,) = assess(snapshot, snapshot.catalog, {DB: {"password": change}}, Options().rereads)
     return reading.verdict
 
 
@@ -75,12 +79,15 @@ def test_a_pod_that_waited_for_its_object_may_start_in_the_same_second(written, 
 
 
 def test_two_rotations_on_a_frozen_clock_are_told_apart_by_their_stamps():
-    first = next_stamp({}, RESTARTED, [stored({}, version=10)])
-    frozen = {"created": 1_000, "started": 1_000, "reported": 1_000, "annotations": {RESTARTED: first}}
+    first = next_stamp({}, RESTARTED_FOR, [stored({}, version=10)])
+    frozen = {"created": 1_000, "started": 1_000, "reported": 1_000, "annotations": {RESTARTED_FOR: first}}
 
     assert verdict(Change(1_000, 1_001, 10), **frozen) == "current"
     assert verdict(Change(1_000, 1_001, 11), **frozen) == "unconfirmed"
-    assert next_stamp({"metadata": {"annotations": {RESTARTED: first}}}, RESTARTED, [stored({}, version=10)]) != first
+    assert (
+        next_stamp({"metadata": {"annotations": {RESTARTED_FOR: first}}}, RESTARTED_FOR, [stored({}, version=10)])
+        != first
+    )
 
 
 changes = st.builds(Change, st.integers(0, 99), st.integers(100, 199), st.integers(0, 9), st.booleans(), st.booleans())
@@ -121,6 +128,6 @@ def test_a_daemon_set_that_is_replacing_a_pod_is_not_restarted_again(newest, is_
         for generation, revision in (("1", "a"), newest)
     )
     metadata = {"annotations": {"deprecated.daemonset.template.generation": "3"}}
-    daemons = Workload(Ref("DaemonSet", "shop", "agent"), {"metadata": metadata, "spec": {"template": {}}})
+    daemons = DaemonSet(DaemonSet.resource.ref("shop", "agent"), {"metadata": metadata, "spec": {"template": {}}})
     daemons.pods = [old, new]
-    assert needs_stamp(daemons, [old], [(stored({}), Change(0, 1, 10))]) is is_needed
+    assert needs_restart(daemons, [old], [(stored({}), Change(0, 1, 10))]) is is_needed

@@ -8,7 +8,7 @@ import click
 import pytest
 import yaml
 
-from keyturn.cli.commands import COMMANDS
+from keyturn.cli.group import COMMANDS
 from keyturn.cli.main import keyturn
 from keyturn.runtime.command import _parse as parse_exec
 from testbed.tools import REPOSITORY

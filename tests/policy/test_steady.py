@@ -6,12 +6,13 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from keyturn.delivery.desired import desired_objects
-from keyturn.delivery.stored import Stored, ref_of
-from keyturn.delivery.varying import keeping_live
 from keyturn.errors import InputError
+from keyturn.kube.live_object import LiveObject
+from keyturn.kube.refs import ref_of
 from keyturn.manifests.document import Varying
 from keyturn.manifests.reader import read_documents
+from keyturn.plan.desired import desired_objects
+from keyturn.plan.varying import keeping_live
 from keyturn.policy.lookups import Objects
 from keyturn.policy.objects import as_stored
 from keyturn.policy.offline import apply_policies
@@ -112,7 +113,7 @@ def of_a_chart(loaded, body, cause, live):
     (document,) = read_documents(yaml.safe_dump(body), "chart")
     documents = [replace(document, varying={"host": Varying(cause)})]
     (result,) = apply_policies(loaded, documents, cluster=Objects(live), live=True).documents
-    (wanted,) = keeping_live(desired_objects([result], "app"), {ref_of(it): Stored(ref_of(it), it) for it in live})
+    (wanted,) = keeping_live(desired_objects([result], "app"), {ref_of(it): LiveObject(ref_of(it), it) for it in live})
     return result.body | {"data": {key: encoded(value.reveal()) for key, value in wanted.contents.data.items()}}
 
 

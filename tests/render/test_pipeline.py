@@ -8,11 +8,11 @@ from urllib.parse import quote
 import pytest
 
 from keyturn.errors import InputError
-from keyturn.manifests.inventory import InventorySettings
 from keyturn.manifests.reader import read_documents
+from keyturn.render.inputs.inventory import InventorySettings
 from keyturn.render.pipeline import RenderOptions, render
 from keyturn.render.resolve import Resolver
-from keyturn.sources.store import Field, Secret
+from keyturn.stores.store import Field, Secret
 from keyturn.values import Value
 
 P = "<path:db#pw>"

@@ -5,7 +5,7 @@ import codecs
 import pytest
 from ansible.parsing.vault import VaultLib, VaultSecret
 
-from keyturn.manifests.data import read_data
+from keyturn.kube.data import read_data
 from keyturn.manifests.reader import read_documents
 from testbed.tools import REPOSITORY
 

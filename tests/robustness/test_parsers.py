@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from keyturn.delivery import stamps, tracking
 from keyturn.errors import InputError
+from keyturn.history import record as tracking
+from keyturn.history import stamps
 from keyturn.policy import ownership
-from keyturn.render.language.syntax import find_placeholders
+from keyturn.render.placeholders.syntax import find_placeholders
 from keyturn.values import Value
 from tests.support.policies import policies
 
@@ -41,8 +42,8 @@ def test_a_damaged_record_is_no_record():
 
 
 def test_a_damaged_stamp_is_replaced():
-    pod = {"metadata": {"annotations": {stamps.RESTARTED: DEEP}}}
-    assert json.loads(stamps.next_stamp(pod, stamps.RESTARTED, [])) == {"serial": 1, "objects": {}}
+    pod = {"metadata": {"annotations": {stamps.RESTARTED_FOR: DEEP}}}
+    assert json.loads(stamps.next_stamp(pod, stamps.RESTARTED_FOR, [])) == {"serial": 1, "objects": {}}
 
 
 def test_a_lineage_holds_only_text():

@@ -94,15 +94,6 @@ def database(vault, postgres):
 
 
 @pytest.fixture
-def hurried(tmp_path_factory, monkeypatch):
-    """Shortens the command's settling times, for tests that are not about them. Gives the file that does so."""
-    file = tmp_path_factory.mktemp("hurried") / "sitecustomize.py"
-    file.write_text(
-        "import sys\n"
-        "if 'keyturn' in ' '.join(sys.orig_argv):\n"
-        "    from keyturn.delivery import rollout, verdicts\n"
-        "    from keyturn.rotation import first\n"
-        "    rollout.STEADY_SECONDS, first.SOAK_SECONDS, first.TROUBLE_SECONDS = 0, 1, 2\n"
-    )
-    monkeypatch.setenv("PYTHONPATH", str(file.parent))
-    return file
+def hurried(keyturn):
+    """Shortens the command's settling times, for tests that are not about them."""
+    keyturn.timings |= {"rollout_steady": 0, "canary_steady": 1, "canary_unready": 2}

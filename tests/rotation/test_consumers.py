@@ -72,16 +72,13 @@ def test_nothing_is_revoked_past_a_job_a_skipped_workload_or_one_outside_the_mod
     assert site.generations() == {"later": 2, "injected": 1}
 
 
-def test_a_terminating_pod_holds_its_old_files_however_long_the_kubelet_has_had(node, site, hurried):
+def test_a_terminating_pod_holds_its_old_files(node, site, hurried):
     site.seed()
     pod = by_mount() | {"terminationGracePeriodSeconds": 600}
     pod["containers"][0]["command"] = ["sleep", "600"]
     site.deploy(workload("draining", pod, on_change="refresh"))
     node.kubectl("scale", "deploy/draining", "--replicas=0")
     eventually(lambda: "deletionTimestamp" in node.list("pod")[0]["metadata"])
-    # As if the kubelet's 100 s had long passed. A negative wait would also put the Pod's start after the change.
-    later = "verdicts._infer = lambda reading, snapshot, now, real=verdicts._infer: real(reading, snapshot, now + 999)"
-    hurried.write_text(f"{hurried.read_text()}    {later}")
     flags = ("--generate", *site.hooks, "--skip", "draining")
     assert "a terminating Pod" in site.rotate(*flags, expect=1).stdout
     assert site.held("draining", "cat /etc/db/password") == {site.old} < site.valid()

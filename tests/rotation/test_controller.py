@@ -6,7 +6,7 @@ import time
 import pytest
 import yaml
 
-from keyturn.manifests.times import seconds
+from keyturn.kube.metadata import parse_timestamp
 from tests.controller.sync import test_tenants
 from tests.support.controller import Controller
 from tests.support.manifests import by_env, by_mount, secret, stream, workload
@@ -83,7 +83,7 @@ def test_a_secret_sync_rotates_before_its_token_expires(node, site, database, co
     old, journal = site.data(), site.journal()
     (lease,) = journal["kept"]
     assert old["host"] == "pg" and lease["expires"] < lease["issued"] + 401
-    rotates_at = seconds(node.get("secretsync", "db")["status"]["lease"]["rotatesAt"])
+    rotates_at = parse_timestamp(node.get("secretsync", "db")["status"]["lease"]["rotatesAt"])
     assert rotates_at == pytest.approx((lease["issued"] + lease["expires"]) / 2, abs=1)
     site.deploy(workload("env", by_env()), workload("mount", by_mount(), on_change="refresh"))
     assert "SecretSync db would overwrite" in site.rotate("--dynamic", database.path, expect=1).stdout
@@ -147,9 +147,9 @@ def test_downtime_needs_consent_and_the_status_says_so_at_once(node, site, datab
     assert data["URL"] == "pg://{username}:{password}@db".format(**data)
 
 
-def test_a_secret_sync_goes_back_when_a_refreshed_workload_chokes(node, site, database, controller, hurried):
+def test_a_secret_sync_goes_back_when_a_refreshed_workload_chokes(node, site, database, controller, keyturn):
     # It is watched for however long its kubelet takes to tell.
-    hurried.write_text(f"{hurried.read_text()}    first.SOAK_SECONDS = 100")
+    keyturn.timings["canary_steady"] = 100
     controller(VAULT_TOKEN=database.token())
     create(node, secret_sync("db", dynamic={"path": database.path, "grace": "0s"}))
     condition(node, "db", "Synced", "InStep")

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from keyturn.errors import InputError, ServiceError
 from keyturn.rotation.static import parse
-from keyturn.sources.choose import open_store
-from keyturn.sources.vault.place import Place, opened
-from keyturn.sources.vault.writes import swap
+from keyturn.stores.registry import open_store
+from keyturn.stores.vault.place import Place, opened
+from keyturn.stores.vault.writes import swap
 from keyturn.values import Value
 from tests.support.manifests import config_map, container, secret, workload
 from tests.support.syncs import define, patch

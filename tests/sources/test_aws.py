@@ -6,8 +6,8 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 from keyturn.errors import InputError
-from keyturn.sources.aws import AwsStore
-from keyturn.sources.store import Address, NotFoundError, UnavailableError
+from keyturn.stores.aws import AwsStore
+from keyturn.stores.store import Address, NotFoundError, UnavailableError
 
 LOGIN = {"AWS_ACCESS_KEY_ID": "testing", "AWS_SECRET_ACCESS_KEY": "testing"}
 

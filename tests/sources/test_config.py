@@ -4,8 +4,8 @@ import pytest
 
 from keyturn.config import Config, load_config
 from keyturn.errors import InputError
-from keyturn.sources.choose import open_store
-from keyturn.sources.store import Address
+from keyturn.stores.registry import open_store
+from keyturn.stores.store import Address
 
 FILE_ROUTE = '[[stores]]\nprefix = "local/"\nstrip_prefix = true\ntype = "file"\nsettings.KEYTURN_SECRETS = "s.yaml"\n'
 

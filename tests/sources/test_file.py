@@ -6,8 +6,8 @@ import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from keyturn.errors import InputError
-from keyturn.sources.file import FileStore
-from keyturn.sources.store import Address
+from keyturn.stores.file import FileStore
+from keyturn.stores.store import Address
 
 
 @pytest.fixture

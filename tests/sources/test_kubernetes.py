@@ -2,9 +2,9 @@ import pytest
 
 from keyturn.config import Config, PathRules
 from keyturn.errors import InputError, ServiceError
-from keyturn.sources.choose import Stores
-from keyturn.sources.rules import ForbiddenError
-from keyturn.sources.store import Address, NotFoundError
+from keyturn.stores.registry import Stores
+from keyturn.stores.rules import ForbiddenError
+from keyturn.stores.store import Address, NotFoundError
 
 SETTINGS = {"AVP_TYPE": "kubernetessecret"}
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from keyturn.config import PathRules
 from keyturn.errors import InputError
-from keyturn.sources.rules import ForbiddenError, check_path, check_validation, matches
+from keyturn.stores.rules import ForbiddenError, check_path, check_validation, matches
 
 RULES = PathRules(
     projects={"*": ["kv/data/{project}/**", "kv/data/shared/*"], "platform": ["**"]},

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from keyturn.errors import InputError, ServiceError
-from keyturn.sources.sops import SopsStore
-from keyturn.sources.store import Address, NotFoundError
+from keyturn.stores.sops import SopsStore
+from keyturn.stores.store import Address, NotFoundError
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import pytest
 from keyturn.config import Config
 from keyturn.errors import InputError, ServiceError
 from keyturn.render.pipeline import RenderOptions, render
-from keyturn.sources.choose import Stores
-from keyturn.sources.store import CONCURRENCY, Address, NotFoundError, read_all
-from keyturn.sources.vault import VaultStore
+from keyturn.stores.registry import Stores
+from keyturn.stores.store import CONCURRENCY, Address, NotFoundError, read_all
+from keyturn.stores.vault import VaultStore
 
 
 def store(address, token="t", **settings):

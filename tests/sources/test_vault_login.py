@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from keyturn.errors import InputError, ServiceError
-from keyturn.sources.store import Address, read_all
-from keyturn.sources.vault import VaultStore
+from keyturn.stores.store import Address, read_all
+from keyturn.stores.vault import VaultStore
 from testbed import certificates
 from testbed.api import Api
 from testbed.ports import reserved_port

@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 import bcrypt
 import yaml
 
-from keyturn.render.helm.options import HelmOptions, ValuesText
+from keyturn.render.inputs.helm.options import HelmOptions, ValuesText
 from keyturn.render.pipeline import RenderOptions, render
 
 P = "<path:kv/data/a#pw>"

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 EXECUTABLE = Path(sys.executable).with_name("keyturn")
+LAUNCHER = Path(__file__).with_name("launcher.py")
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,13 @@ class Result:
 
 
 class Keyturn:
-    """`env` adds to the test's environment; a value of None removes the variable."""
+    """`env` adds to the test's environment; a value of None removes the variable.
+
+    `timings` has the fields of `keyturn.timings.Timings` that are to differ from what users get.
+    """
 
     def __init__(self):
+        self.timings = {}
         self._started = []
 
     def __call__(self, *args, input=None, env=None, cwd=None, timeout=120):
@@ -44,8 +49,9 @@ class Keyturn:
     def start(self, *args, env=None, cwd=None, **options):
         """A Popen with text pipes for its output, unless `options` say otherwise. It is killed when the test ends."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+        program = [sys.executable, "-P", LAUNCHER, json.dumps(self.timings)] if self.timings else [EXECUTABLE]
         process = subprocess.Popen(
-            [EXECUTABLE, *map(str, args)],
+            [*program, *map(str, args)],
             env={name: str(value) for name, value in {**os.environ, **(env or {})}.items() if value is not None},
             cwd=cwd,
             start_new_session=True,

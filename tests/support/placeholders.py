@@ -6,7 +6,7 @@ import json
 from keyturn.manifests.reader import read_documents
 from keyturn.manifests.writer import write_documents
 from keyturn.render.resolve import Resolver
-from keyturn.sources.store import Field, NotFoundError, Secret
+from keyturn.stores.store import Field, NotFoundError, Secret
 from keyturn.values import Value
 
 P = "<path:kv/data/a#pw>"

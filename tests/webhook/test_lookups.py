@@ -2,9 +2,9 @@
 
 import pytest
 
-from keyturn.cli.target import Target
+from keyturn.cli.flags.cluster import Target
+from keyturn.cluster.errors import NotFound
 from keyturn.cluster.lookups import Lookups
-from keyturn.cluster.refusals import NotFound
 from tests.support.manifests import secret
 
 RBAC = "rbac.authorization.k8s.io/v1"

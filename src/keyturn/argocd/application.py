@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 
 from keyturn.errors import InputError
-from keyturn.render.helm.options import SET_FLAGS, HelmOptions, ValuesText
-from keyturn.sources.repository import inside, repository_root
+from keyturn.render.inputs.helm.options import SET_FLAGS, HelmOptions, ValuesText
+from keyturn.stores.repository import inside, repository_root
 
 _SHORT = {"-f": "--values", "-n": "--namespace", "-a": "--api-versions"}
 _TEXTS = {"--namespace": "namespace", "--name-template": "release", "--kube-version": "kube_version"}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from keyturn.argocd.application import has_helm_settings, helm_options
 from keyturn.errors import InputError
-from keyturn.render.inputs import classify
+from keyturn.render.inputs.classify import classify
 from keyturn.render.pipeline import Rendered, RenderOptions, render
 
 # The files that make a folder each kind of source. Naming one settles a folder that is both.

@@ -7,9 +7,9 @@ from pathlib import Path
 from keyturn.argocd.settings_file import read_settings_file
 from keyturn.config import Config, load_config, under_argocd
 from keyturn.errors import InputError
-from keyturn.sources.choose import Stores
-from keyturn.sources.rules import matches
-from keyturn.sources.store import Address, Store
+from keyturn.stores.registry import Stores
+from keyturn.stores.rules import matches
+from keyturn.stores.store import Address, Store
 
 _FROM_APPLICATION = "ARGOCD_ENV_"
 # AVP exports these for its SDKs, so that a file or Secret outranks the environment. For the rest it is the reverse.
@@ -76,7 +76,7 @@ def _from_file(path: Path) -> dict[str, str]:
 
 
 def _from_secret(name: str) -> dict[str, str]:
-    from keyturn.sources.kubernetes import KubernetesStore
+    from keyturn.stores.kubernetes import KubernetesStore
 
     secret = KubernetesStore(os.environ).read(Address(name))
     try:

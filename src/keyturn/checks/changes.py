@@ -6,8 +6,9 @@ from typing import NamedTuple
 from keyturn.checks.files import unreadable_mode
 from keyturn.checks.ignores import annotated, covers
 from keyturn.checks.scope import Pod, Scope
-from keyturn.consumers.objects import Catalog, KeyRef, Ref
-from keyturn.consumers.workloads import Workload
+from keyturn.consumers import Catalog
+from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.refs import KeyRef, Ref
 
 
 class Breakage(NamedTuple):

@@ -7,13 +7,10 @@ from collections.abc import Iterator
 from keyturn.checks.findings import ERROR, NOTE, WARNING, Problem, cannot_start, nearest, some, suggestion
 from keyturn.checks.reloads import is_restarted
 from keyturn.checks.scope import Pod
-from keyturn.consumers.containers import Role
-from keyturn.consumers.faults import Fault, Rule
-from keyturn.consumers.mounts import Mount
-from keyturn.consumers.objects import Ref
-from keyturn.consumers.volumes import Entry, File, projections
-from keyturn.manifests.document import FieldPath
-from keyturn.manifests.shapes import at, entries, mapping, text
+from keyturn.consumers import Entry, Fault, File, Mount, Rule
+from keyturn.kube.objects import FieldPath, at, entries, mapping, text
+from keyturn.kube.pods import Role, projections
+from keyturn.kube.refs import Ref
 
 # Usual modes whose digits, read as decimal, still give a valid mode, though one that nobody means.
 _TYPED_IN_DECIMAL = (400, 404, 440, 444, 460, 500)

@@ -5,11 +5,10 @@ from difflib import get_close_matches
 from enum import StrEnum
 from typing import NamedTuple
 
-from keyturn.consumers.containers import Container
-from keyturn.consumers.faults import Rule
-from keyturn.consumers.objects import Ref
+from keyturn.consumers import Container, Rule
 from keyturn.errors import Location
-from keyturn.manifests.document import FieldPath
+from keyturn.kube.objects import FieldPath
+from keyturn.kube.refs import Ref
 
 # Users write these names in annotations and keyturn.toml, so they never change.
 RULES = {

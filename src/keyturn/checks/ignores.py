@@ -6,10 +6,10 @@ from fnmatch import fnmatchcase
 
 from keyturn.checks.findings import RULES, WARNING, Problem, nearest, suggestion
 from keyturn.config import CheckIgnore
-from keyturn.consumers.objects import Ref
 from keyturn.errors import InputError, Location
-from keyturn.manifests.document import FieldPath, Object
-from keyturn.manifests.metadata import annotations
+from keyturn.kube.metadata import annotations
+from keyturn.kube.objects import FieldPath, Object
+from keyturn.kube.refs import Ref
 
 IGNORE = "keyturn.dev/ignore"
 _ALL = frozenset(("all", "*"))

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from keyturn.checks.findings import ERROR, WARNING, Problem
 from keyturn.checks.scope import Scope, Subject
-from keyturn.manifests.data import DATA_FIELDS, is_key
-from keyturn.manifests.metadata import LAST_APPLIED
-from keyturn.manifests.shapes import at, mapping, text
+from keyturn.kube.data import DATA_FIELDS, is_key
+from keyturn.kube.objects import at, mapping, text
+from keyturn.kube.well_known import LAST_APPLIED
 
 # Of the values alone, decoded.
 _MAX_BYTES = 2**20

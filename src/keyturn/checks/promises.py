@@ -6,9 +6,11 @@ Where a resource leaves any doubt about the keys, the promise is open: no key th
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from keyturn.consumers.objects import Contents, Ref, ref_of
-from keyturn.manifests.document import Document, Object
-from keyturn.manifests.shapes import entries, group_of, mapping, text
+from keyturn.kube.data import Contents
+from keyturn.kube.kinds.registry import KINDS
+from keyturn.kube.objects import Object, entries, group_of, mapping, text
+from keyturn.kube.refs import Ref, core_ref, ref_of
+from keyturn.manifests.document import Document
 
 TLS_KEYS = ("tls.crt", "tls.key")
 _CERTIFICATE_KEYS = (*TLS_KEYS, "ca.crt")
@@ -48,13 +50,15 @@ def promises(documents: Iterable[Document], namespace: str) -> Promises:
             continue
         maker, spec = ref_of(body, namespace), mapping(body, "spec")
         for made in reader(body, spec, maker.name):
-            ref = Ref(made.kind, made.namespace or maker.namespace, made.name)
+            ref = core_ref(made.kind, made.namespace or maker.namespace, made.name)
             earlier = found.contents.get(ref) or Contents({})
             keys = [*earlier.data, *made.keys]
-            found.contents[ref] = Contents.promised(keys, open=made.open or earlier.open or not keys)
+            found.contents[ref] = Contents.with_unknown_values(keys, open=made.open or earlier.open or not keys)
             found.makers[ref] = maker
             for target in entries(spec, "rolloutRestartTargets"):
-                found.restarts.add((Ref(text(target, "kind"), ref.namespace, text(target, "name")), ref))
+                for kind in KINDS:
+                    if text(target, "kind") == kind.resource.kind:
+                        found.restarts.add((kind.resource.ref(ref.namespace, text(target, "name")), ref))
     return found
 
 

@@ -6,14 +6,12 @@ from keyturn.checks.findings import ERROR, NOTE, WARNING, Problem, Severity, nea
 from keyturn.checks.promises import TLS_KEYS
 from keyturn.checks.scope import Pod, Scope, Subject
 from keyturn.checks.uses import PULLS, account_uses, ingress_uses, uses
-from keyturn.consumers.containers import Container
-from keyturn.consumers.described import FILLED_LATER
-from keyturn.consumers.environment import KEY_REF_KINDS
-from keyturn.consumers.faults import Fault, Rule
-from keyturn.consumers.objects import KeyRef, Ref, holds_placeholder
-from keyturn.consumers.outside import outside_reads
-from keyturn.consumers.workloads import Workload
-from keyturn.manifests.document import FieldPath
+from keyturn.consumers import FILLED_LATER, Container, Fault, Rule, unmodelled_reads
+from keyturn.kube.data import holds_placeholder
+from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.objects import FieldPath
+from keyturn.kube.pods import KEY_REF_KINDS
+from keyturn.kube.refs import KeyRef, Ref, core_ref
 
 _PULL_KEYS = (".dockerconfigjson", ".dockercfg")
 
@@ -43,7 +41,7 @@ def mistyped_optional_key(pod: Pod) -> Iterator[Problem]:
             for name, selector in (entry.get("valueFrom") or {}).items():
                 if name not in KEY_REF_KINDS or not selector or not selector.get("optional"):
                     continue
-                ref = Ref(KEY_REF_KINDS[name], pod.workload.ref.namespace, selector.get("name", ""))
+                ref = core_ref(KEY_REF_KINDS[name], pod.workload.ref.namespace, selector.get("name", ""))
                 contents, key = pod.scope.catalog.get(ref), selector.get("key", "")
                 if not contents or not contents.lacks(key) or not (meant := pod.scope.key_meant(ref, key)):
                     continue
@@ -55,14 +53,14 @@ def mistyped_optional_key(pod: Pod) -> Iterator[Problem]:
 
 def missing_pull_secret(pod: Pod) -> Iterator[Problem]:
     for index, entry in enumerate(pod.spec.get("imagePullSecrets") or ()):
-        ref = Ref("Secret", pod.workload.ref.namespace, entry.get("name", ""))
+        ref = core_ref("Secret", pod.workload.ref.namespace, entry.get("name", ""))
         yield from _pull_secret(ref, ("imagePullSecrets", index), pod.scope)
 
 
 def missing_driver_secret(pod: Pod) -> Iterator[Problem]:
     if all("secret" in volume or "configMap" in volume for volume in pod.spec.get("volumes") or ()):
         return
-    for via, ref in outside_reads(pod.body, pod.workload.ref.namespace):
+    for via, ref in unmodelled_reads(pod.body, pod.workload.ref.namespace):
         if ref:
             yield from _absent(ref, ("volumes",), f"its {via} cannot be mounted without", WARNING, pod.scope)
 

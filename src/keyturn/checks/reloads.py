@@ -4,15 +4,16 @@ import re
 from collections.abc import Iterator, Mapping
 from itertools import chain
 
-from keyturn import golang
+from keyturn import go
 from keyturn.checks.findings import ERROR, NOTE, WARNING, Problem, nearest
 from keyturn.checks.scope import Scope
-from keyturn.consumers import reloader
-from keyturn.consumers.objects import Ref
-from keyturn.consumers.workloads import ON_CHANGE, ON_CHANGE_VALUES, TEMPLATE_PATHS, Workload
-from keyturn.manifests.document import FieldPath
-from keyturn.manifests.metadata import annotations
-from keyturn.manifests.shapes import at
+from keyturn.consumers import ON_CHANGE_VALUES, on_change, reloader
+from keyturn.kube.kinds.registry import kind_of
+from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.metadata import annotations
+from keyturn.kube.objects import FieldPath, at
+from keyturn.kube.refs import Ref, core_ref
+from keyturn.kube.well_known import ON_CHANGE, RELOADER_DOMAIN
 
 _RELOADER = reloader.Reloader()
 _NAMES = _RELOADER.names
@@ -22,8 +23,8 @@ _DECIDING = {name for kind in _KINDS for name in _NAMES.deciding(kind)}
 _KNOWN = {
     *_DECIDING,
     *_NAMES.exclude.values(),
-    *(f"{reloader.DOMAIN}/{name}" for name in ("match", "ignore", "rollout-strategy", "last-reloaded-from")),
-    *(f"deployment.{reloader.DOMAIN}/{name}" for name in ("pause-period", "paused-at")),
+    *(f"{RELOADER_DOMAIN}/{name}" for name in ("match", "ignore", "rollout-strategy", "last-reloaded-from")),
+    *(f"deployment.{RELOADER_DOMAIN}/{name}" for name in ("pause-period", "paused-at")),
 }
 _WAVE = "wave.pusher.com/update-on-config-change"
 # A digest in the Pod template, by which Helm and its like roll a workload when they change an object.
@@ -42,7 +43,7 @@ def is_restarted(workload: Workload, ref: Ref, scope: Scope) -> bool:
         has_digest
         or body.get("immutable")
         or _GENERATED_NAME.search(ref.name)
-        or ((ON_CHANGE in own or ON_CHANGE in template) and workload.on_change != "ignore")
+        or ((ON_CHANGE in own or ON_CHANGE in template) and on_change(workload) != "ignore")
         or own.get(_WAVE) == "true"
         or (workload.ref, ref) in scope.promises.restarts
         or "vso.secrets.hashicorp.com/restartedAt" in template
@@ -51,7 +52,7 @@ def is_restarted(workload: Workload, ref: Ref, scope: Scope) -> bool:
 
 
 def reload_unmatched(workload: Workload, scope: Scope) -> Iterator[Problem]:
-    holders: list[FieldPath] = [(), TEMPLATE_PATHS[workload.ref.kind]] if workload.ref.kind in TEMPLATE_PATHS else []
+    holders: list[FieldPath] = [(), workload.template_path] if kind_of(workload.ref) else []
     for holder in dict.fromkeys(holders):
         marks = at(workload.body, *holder, "metadata", "annotations") or {}
         for name, value in marks.items():
@@ -74,9 +75,9 @@ def _reloader(name: str, value: str, marks: Mapping[str, str], workload: Workloa
     elif name in _NAMES.exclude.values():
         if marks is not annotations(workload.body):
             yield _unmatched(f"Reloader does not read {name} on a Pod template", "move it to the workload's metadata")
-    elif not kinds or value in golang.FALSE:
+    elif not kinds or value in go.FALSE:
         return
-    elif workload.ref.kind not in reloader.KINDS:
+    elif not workload.known_to_reloader:
         yield _unmatched(f"Reloader does not restart a {workload.ref.kind}", "use a Deployment")
     elif all(_RELOADER.in_force(workload, kind) is not marks for kind in kinds):
         if annotations(workload.body).get(name) != value:
@@ -85,7 +86,7 @@ def _reloader(name: str, value: str, marks: Mapping[str, str], workload: Workloa
     elif name == _NAMES.reload[kinds[0]]:
         for pattern in reloader.entries(value):
             yield from _pattern(name, pattern, kinds[0], workload, scope)
-    elif value != "true" and (name == _NAMES.search or value not in golang.TRUE):
+    elif value != "true" and (name == _NAMES.search or value not in go.TRUE):
         yield _unmatched(f"Reloader does not take the value of {name} for true", 'write "true"')
     elif not (refs := [ref for ref in workload.references if ref.kind in kinds]):
         message = f"{name} does nothing, as the workload reads no {' or '.join(kinds)}"
@@ -101,7 +102,7 @@ def _pattern(name: str, pattern: str, kind: str, workload: Workload, scope: Scop
         return
     namespace = workload.ref.namespace
     read = sorted(ref.name for ref in workload.references if ref.kind == kind)
-    if pattern in read or scope.catalog.get(Ref(kind, namespace, pattern)):
+    if pattern in read or scope.catalog.get(core_ref(kind, namespace, pattern)):
         return
     others = () if reloader.is_literal(pattern) else chain(read, scope.names(kind, namespace))
     if any(reloader.matches(pattern, other) for other in others):

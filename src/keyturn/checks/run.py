@@ -7,9 +7,9 @@ from keyturn.checks import files, objects, references, reloads, shipped, variabl
 from keyturn.checks.findings import NOTE, WARNING, Finding, Problem, Severity
 from keyturn.checks.ignores import Ignores, annotated, covers, unknown_rule
 from keyturn.checks.scope import Pod, Scope, Subject
-from keyturn.consumers.objects import Ref
-from keyturn.consumers.workloads import TEMPLATE_PATHS, Workload
-from keyturn.manifests.document import Document, Object
+from keyturn.kube.kinds.workload import Declaration, Workload
+from keyturn.kube.objects import Object
+from keyturn.kube.refs import Ref
 
 _POD_RULES = (
     references.missing_object,
@@ -57,7 +57,7 @@ def check(
     scope: Scope,
     ignores: Ignores,
     only: Collection[str] | None = None,
-    has: Callable[[Document | None], bool] = lambda _: True,
+    has: Callable[[Declaration | None], bool] = lambda _: True,
 ) -> Report:
     """`only` keeps to the findings that lie in these files, or are about an object in them.
 
@@ -68,7 +68,7 @@ def check(
     wanted = {each.ref for each in scope.subjects if only and each.document and each.document.location.file in only}
     report = Report([], len(workloads), len(workloads) + len(subjects), 0, list(scope.skipped))
 
-    def record(ref: Ref, document: Document | None, holders: Iterable[Object], problems: Iterable[Problem]) -> None:
+    def record(ref: Ref, document: Declaration | None, holders: Iterable[Object], problems: Iterable[Problem]) -> None:
         if not (problems := list(problems)):
             return
         own = [name for holder in holders for name in annotated(holder)]
@@ -101,7 +101,7 @@ def merged(reports: Sequence[Report]) -> Report:
 
 
 def _of_workload(workload: Workload, scope: Scope) -> Iterator[Problem]:
-    path = TEMPLATE_PATHS.get(workload.ref.kind, ())
+    path = workload.template_path
     body = workload.pod
     pod = Pod(workload, body, scope)
     rules = _POD_RULES + _VOLUME_RULES if pod.spec.get("volumes") else _POD_RULES

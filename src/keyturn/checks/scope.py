@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 from keyturn.checks.findings import Slips
 from keyturn.checks.promises import Promises, promises
-from keyturn.consumers.containers import Container, containers
-from keyturn.consumers.described import Flaw, describe
-from keyturn.consumers.objects import Catalog, Contents, Ref, ref_of
-from keyturn.consumers.workloads import Workload
-from keyturn.manifests.data import DATA_FIELDS
-from keyturn.manifests.document import Document, Object
-from keyturn.manifests.shapes import group_of
+from keyturn.consumers import Catalog, Container, Flaw, containers, describe
+from keyturn.kube.data import DATA_FIELDS, Contents
+from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.objects import Object, group_of
+from keyturn.kube.refs import Ref, core_ref, ref_of
+from keyturn.manifests.document import Document
 
 # The control plane publishes these in every namespace.
 _EVERYWHERE = {"kube-root-ca.crt": "ca.crt", "openshift-service-ca.crt": "service-ca.crt"}
@@ -69,7 +68,7 @@ class Scope:
     @cached_property
     def _index(self) -> tuple[dict[tuple[str, str], list[str]], ...]:
         names, namespaces = defaultdict(list), defaultdict(list)
-        for (kind, namespace, name), contents in self.catalog.items():
+        for (kind, namespace, name, _), contents in self.catalog.items():
             if contents:
                 names[kind, namespace].append(name)
                 namespaces[kind, name].append(namespace)
@@ -123,4 +122,4 @@ def _either(earlier: Contents | None, later: Contents | None) -> Contents | None
 def _published(namespaces: Iterable[str]) -> Iterable[tuple[Ref, Contents]]:
     for namespace in namespaces:
         for name, key in _EVERYWHERE.items():
-            yield Ref("ConfigMap", namespace, name), Contents.promised([key])
+            yield core_ref("ConfigMap", namespace, name), Contents.with_unknown_values([key])

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from keyturn.checks.findings import ERROR, Problem
-from keyturn.manifests.document import Object
-from keyturn.manifests.fields import field_name
-from keyturn.manifests.metadata import LAST_APPLIED
-from keyturn.render.language.leftovers import find_leftovers
+from keyturn.kube.fields import field_name
+from keyturn.kube.objects import Object
+from keyturn.kube.well_known import LAST_APPLIED
+from keyturn.render.placeholders.leftovers import find_leftovers
 
 # An Application hands its placeholders to the plugin, and a CRD only describes fields.
 _EXEMPT = ("Application", "ApplicationSet", "CustomResourceDefinition")

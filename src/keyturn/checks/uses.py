@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from keyturn.consumers.containers import pull_secrets
-from keyturn.consumers.objects import Ref
-from keyturn.consumers.outside import outside_reads
-from keyturn.consumers.workloads import Workload
-from keyturn.manifests.document import FieldPath, Object
-from keyturn.manifests.shapes import entries, group_of, text
+from keyturn.consumers import unmodelled_reads
+from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.objects import FieldPath, Object, entries, group_of, text
+from keyturn.kube.pods import pull_secrets
+from keyturn.kube.refs import Ref, core_ref
 
 # The kinds, other than workloads, that name Secrets.
 REFERRERS = ("Ingress", "ServiceAccount")
@@ -28,7 +27,7 @@ def uses(workloads: Iterable[Workload], others: Iterable[tuple[Ref, Object]]) ->
         # Admission gives a Pod the pull secrets of its service account.
         for pod in (workload.template, *workload.pods[:1]):
             yield from (Use(ref, secret, PULLS) for secret in pull_secrets(pod, ref.namespace))
-            yield from (Use(ref, secret, via) for via, secret in outside_reads(pod, ref.namespace) if secret)
+            yield from (Use(ref, secret, via) for via, secret in unmodelled_reads(pod, ref.namespace) if secret)
     for ref, body in others:
         yield from ingress_uses(ref, body)
         yield from account_uses(ref, body)
@@ -37,7 +36,7 @@ def uses(workloads: Iterable[Workload], others: Iterable[tuple[Ref, Object]]) ->
 def ingress_uses(ref: Ref, body: Object) -> Iterator[Use]:
     if ref.kind == "Ingress" and group_of(body) in ("networking.k8s.io", "extensions", ""):
         for index, entry in enumerate(entries(body, "spec", "tls")):
-            secret = Ref("Secret", ref.namespace, text(entry, "secretName"))
+            secret = core_ref("Secret", ref.namespace, text(entry, "secretName"))
             yield Use(ref, secret, "TLS, read by the ingress controller", ("spec", "tls", index, "secretName"))
 
 
@@ -45,4 +44,4 @@ def account_uses(ref: Ref, body: Object) -> Iterator[Use]:
     if ref.kind == "ServiceAccount" and not group_of(body):
         for section, via in (("imagePullSecrets", PULLS), ("secrets", "its list of secrets")):
             for index, entry in enumerate(entries(body, section)):
-                yield Use(ref, Ref("Secret", ref.namespace, text(entry, "name")), via, (section, index))
+                yield Use(ref, core_ref("Secret", ref.namespace, text(entry, "name")), via, (section, index))

@@ -7,11 +7,9 @@ from collections.abc import Iterable, Iterator
 
 from keyturn.checks.findings import ERROR, NOTE, WARNING, Problem, cannot_start, nearest, some
 from keyturn.checks.scope import Pod
-from keyturn.consumers.containers import Container
-from keyturn.consumers.environment import MAX_VARIABLE_BYTES, Argument, Unresolved, Variable, content
-from keyturn.consumers.faults import Rule
-from keyturn.consumers.objects import Catalog, KeyRef, Ref
-from keyturn.manifests.document import FieldPath
+from keyturn.consumers import MAX_VARIABLE_BYTES, Argument, Catalog, Container, Rule, Unresolved, Variable, content
+from keyturn.kube.objects import FieldPath
+from keyturn.kube.refs import KeyRef, Ref
 
 # `$(date)` and `$(cat file)` are a shell's business; commands are hardly ever named in capitals.
 _MEANT_AS_VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")

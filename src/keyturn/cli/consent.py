@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from keyturn.cli.flags import Decorator
+from keyturn.cli.flags.common import Decorator
 from keyturn.errors import InputError
 from keyturn.report.terminal import echo
 
 if TYPE_CHECKING:
-    from keyturn.consumers.objects import Ref
-    from keyturn.delivery.outcome import Progress
+    from keyturn.delivery import Progress
+    from keyturn.kube.refs import Ref
 
 yes_flag: Decorator = click.option("-y", "--yes", is_flag=True, help="Do not ask. Needed where there is no terminal.")
 

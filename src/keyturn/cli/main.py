@@ -7,12 +7,13 @@ from pathlib import Path
 
 import click
 
-from keyturn.cli.commands import Commands
 from keyturn.cli.exits import FAILED, UNUSABLE
+from keyturn.cli.group import Commands
 from keyturn.cli.interrupts import Interrupts
 from keyturn.cli.streams import guard_streams
 from keyturn.errors import KeyturnError
 from keyturn.report.terminal import coloured, echo
+from keyturn.timings import Timings
 
 _AVP = "argocd-vault-plugin"
 _EXIT_AS_AVP = ("generate", "version", "argocd")
@@ -35,7 +36,8 @@ def keyturn() -> None:
     """
 
 
-def main() -> None:
+def main(timings: Timings | None = None) -> None:
+    """Run the command in `sys.argv`, and exit with its status. Only tests pass `timings`."""
     # Imports and parsed manifests make many objects and few cycles, so the default pace would only cost time.
     gc.set_threshold(100_000, 10, 10)
     atexit.register(gc.freeze)
@@ -45,7 +47,7 @@ def main() -> None:
     way_on = " If a delivery had begun, the same command finishes it." if command in _DELIVERIES else ""
     stdout, interrupts = guard_streams(), Interrupts(f"Interrupted.{way_on}")
     try:
-        status = _run(is_avp, unusable)
+        status = _run(is_avp, unusable, timings)
         sys.stdout.flush()
     except (click.Abort, KeyboardInterrupt):
         status = interrupts.report()
@@ -56,13 +58,13 @@ def main() -> None:
     sys.exit(status)
 
 
-def _run(is_avp: bool, unusable: int) -> int:
+def _run(is_avp: bool, unusable: int, timings: Timings | None) -> int:
     try:
         if is_avp:
-            from keyturn.cli.generate import avp
+            from keyturn.cli.commands.generate import avp
 
             return int(avp.main(prog_name=_AVP, standalone_mode=False) or 0)
-        return int(keyturn.main(prog_name="keyturn", standalone_mode=False))
+        return int(keyturn.main(prog_name="keyturn", standalone_mode=False, obj=timings))
     except click.Abort:
         raise
     except click.exceptions.NoArgsIsHelpError as error:

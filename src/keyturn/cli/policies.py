@@ -7,8 +7,8 @@ from dataclasses import replace
 import click
 
 from keyturn.cli.exits import FAILED
-from keyturn.cli.target import Target
-from keyturn.manifests.document import Object
+from keyturn.cli.flags.cluster import Target
+from keyturn.kube.objects import Object
 from keyturn.policy.load import read_policies
 from keyturn.policy.lookups import Cluster
 from keyturn.policy.offline import apply_policies

@@ -9,7 +9,7 @@ from pathlib import Path
 from keyturn.errors import InputError
 from keyturn.manifests import files
 from keyturn.manifests.reader import read_documents
-from keyturn.render.inputs import classify
+from keyturn.render.inputs.classify import classify
 
 _FIELDS = [re.compile(rf'^["\']?{name}["\']?\s*:|"{name}"\s*:', re.MULTILINE) for name in ("apiVersion", "kind")]
 _TEMPLATE = re.compile(r"\{[{%]")

@@ -2,19 +2,20 @@
 
 import asyncio
 import logging
-import random
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from http import HTTPStatus
 from typing import NamedTuple, TypeAlias
 
-from keyturn.cluster.client import METADATA, METADATA_LIST, Client
-from keyturn.cluster.refusals import ApiError, Denied, NotFound
-from keyturn.cluster.resources import Resource
+from keyturn.backoff import Backoff
+from keyturn.cluster.client import Client, ListOptions
+from keyturn.cluster.errors import ApiError, Denied, NotFound
+from keyturn.cluster.transport import METADATA
 from keyturn.cluster.watch import watch
 from keyturn.errors import ServiceError
-from keyturn.manifests.document import Object
-from keyturn.manifests.metadata import COPIES
+from keyturn.kube.objects import Object
+from keyturn.kube.resources import Resource
+from keyturn.kube.well_known import OBJECT_COPIES
 
 # Given the object before and after. None stands for "not there".
 Handler: TypeAlias = Callable[[Object | None, Object | None], None]
@@ -22,9 +23,9 @@ Slim: TypeAlias = Callable[[Object], Object]
 
 # Even as metadata, an object can bring 256 KiB of annotations, and a page is held whole.
 _PAGE_SIZE = 100
-_MAX_PAUSE = 10
+_BACKOFF = Backoff(first=0.1, longest=10, jitter=0.5)
 # For a kind that is not there, and may never be.
-_ABSENT_PAUSE = 30
+_ABSENT_BACKOFF = _BACKOFF._replace(longest=30)
 # A server that has just started refuses all calls until it has read its roles.
 _DENIALS = 4
 
@@ -92,9 +93,9 @@ class Cache:
 
     async def _keep(self, scope: str) -> None:
         version, failures, said, has_watched = "", 0, "", False
-        call = self.watched.resource.call("watch", scope)
+        call = self.watched.resource.permission("watch", scope)
         while True:
-            began, longest = time.monotonic(), _MAX_PAUSE
+            began, backoff = time.monotonic(), _BACKOFF
             try:
                 version = version or await self._list(scope)
                 query = {**self._selector, "resourceVersion": version}
@@ -108,34 +109,28 @@ class Cache:
                 if isinstance(error, ApiError) and error.status in (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT):
                     version = ""
                 elif self.watched.optional and self._is_absent(error, has_watched):
-                    version, longest = "", _ABSENT_PAUSE
+                    version, backoff = "", _ABSENT_BACKOFF
                     self._replace(scope, [])
                 elif isinstance(error, Denied | NotFound) and not has_watched and failures + 1 >= _DENIALS:
                     raise
                 if str(error) != said and not (self.watched.optional and isinstance(error, NotFound)):
                     log.warning("the watch of %s is broken: %s", self.watched.kind, error)
                 said = str(error)
-            if time.monotonic() - began > _MAX_PAUSE:
+            if time.monotonic() - began > _BACKOFF.longest:
                 failures, said = 0, ""
             else:
-                await asyncio.sleep(min(0.1 * 2 ** min(failures, 10), longest) * random.uniform(0.5, 1))
                 failures += 1
+                await asyncio.sleep(backoff.pause(failures))
 
     @staticmethod
     def _is_absent(error: ServiceError, has_watched: bool) -> bool:
         return isinstance(error, NotFound) or (isinstance(error, Denied) and not has_watched)
 
     async def _list(self, scope: str) -> str:
-        query = {**self._selector, "limit": str(_PAGE_SIZE)}
-        found: list[Object] = []
-        call = self.watched.resource.call("list", scope)
-        while True:
-            page = await self._client.call(call, query, accept=self._accept(METADATA_LIST))
-            found += map(self._pared, page.pop("items", None) or ())
-            if not page["metadata"].get("continue"):
-                self._replace(scope, found)
-                return str(page["metadata"]["resourceVersion"])
-            query["continue"] = page["metadata"]["continue"]
+        options = ListOptions(self.watched.labels, metadata_only=self.watched.metadata_only, page_size=_PAGE_SIZE)
+        found, version = await self._client.scan(self.watched.resource, scope, options, self._pared)
+        self._replace(scope, found)
+        return version
 
     def _replace(self, scope: str, found: list[Object]) -> None:
         present = set(map(_place, found))
@@ -175,7 +170,7 @@ class Cache:
     def _pared(self, body: Object) -> Object:
         metadata = body["metadata"]
         metadata.pop("managedFields", None)
-        for name in COPIES:
+        for name in OBJECT_COPIES:
             (metadata.get("annotations") or {}).pop(name, None)
         body = {"metadata": metadata} if self.watched.metadata_only else body
         body["kind"], body["apiVersion"] = self.watched.kind, self.watched.resource.api_version

@@ -1,252 +1,207 @@
-"""Calls to the API server, on plain dicts: paged, retried within bounds, and with errors that quote nothing."""
+"""The calls that Keyturn makes to the API server, on plain dictionaries. No other package builds a request."""
 
-import asyncio
-import logging
-import os
-import ssl
-import time
-from collections.abc import Callable, Mapping
-from functools import lru_cache
+import builtins
+from collections.abc import Callable
 from http import HTTPStatus
-from typing import Any
-from urllib.parse import quote, urlencode
-
-import aiohttp
-import msgspec
-from yarl import URL
+from typing import NamedTuple, Self, TypeVar
 
 from keyturn.cluster.clock import ServerClock
 from keyturn.cluster.connection import Connection
-from keyturn.cluster.refusals import ApiError, BudgetExhausted, NotFound, Permission, refusal
+from keyturn.cluster.errors import ApiError, NotFound
+from keyturn.cluster.transport import JSON, METADATA, METADATA_LIST, Transport
 from keyturn.errors import ServiceError
-from keyturn.manifests.document import Object
-from keyturn.manifests.scalars import escape_unprintable
+from keyturn.kube.kinds.registry import resource_of
+from keyturn.kube.managed_fields import FieldManager
+from keyturn.kube.objects import Object
+from keyturn.kube.refs import Ref, ref_of
+from keyturn.kube.resources import Permission, Resource
+from keyturn.timings import Timings
 
-CONNECTIONS = 32
-PAGE_SIZE = 500
-REQUEST_SECONDS = 30
-# For `accept`: the server leaves out all but `metadata`.
-METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
-METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
-# As client-go, wait out ten answers of "too many requests". Other failures get fewer tries.
-_THROTTLED_TRIES = 10
-_TRIES = 4
-_MAX_PAUSE = 10
-_GROUPS = {
-    **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"), "apps"),
-    **dict.fromkeys(("Job", "CronJob"), "batch"),
-    "Ingress": "networking.k8s.io",
-    "Lease": "coordination.k8s.io",
-    "Rollout": "argoproj.io",
-    "SelfSubjectAccessReview": "authorization.k8s.io",
-}
-_VERSIONS = {"Rollout": "v1alpha1"}
-_METHODS = {"get": "GET", "list": "GET", "create": "POST", "update": "PUT", "patch": "PATCH", "delete": "DELETE"}
-
-log = logging.getLogger(__name__)
+_T = TypeVar("_T")
+_PAGE_SIZE = 500
+# The server keeps a list's version for about five minutes. A list that outlasts it this often is given up.
+_LIST_TRIES = 4
+_ACCESS_REVIEW = Resource("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", False)
 
 
-def permission(verb: str, kind: str, namespace: str = "", name: str = "", subresource: str = "") -> Permission:
-    resource = kind.lower() + ("es" if kind.endswith("s") else "s") + (f"/{subresource}" if subresource else "")
-    return Permission(verb, resource, _GROUPS.get(kind, ""), namespace, name, _VERSIONS.get(kind, "v1"))
+class ListOptions(NamedTuple):
+    """Which objects a list returns, and how much of each."""
 
-
-@lru_cache(maxsize=256)
-def _quoted(step: str) -> str:
-    return quote(step, safe="")
-
-
-@lru_cache(maxsize=256)
-def _query_text(query: tuple[tuple[str, str], ...]) -> str:
-    return f"?{urlencode(query)}" if query else ""
-
-
-def _encode(body: Object) -> bytes:
-    """The server reads an apply as YAML, which would fold some characters to a space and refuse others."""
-    data = msgspec.json.encode(body)
-    if data.isascii() and b"\x7f" not in data:
-        return data
-    return escape_unprintable(data.decode()).encode()
+    labels: str = ""
+    fields: str = ""
+    metadata_only: bool = False
+    # A resourceVersion, to list the objects as they were then. The server keeps about five minutes of its past.
+    at_version: int | None = None
+    # A page is held in memory whole, so a list of large objects needs smaller ones.
+    page_size: int = _PAGE_SIZE
 
 
 class Client:
-    def __init__(self, connection: Connection) -> None:
+    """One identity's access to one cluster. Use it with `async with`, or call `open` and `close`.
+
+    Every method raises ServiceError if the server cannot be reached, and its subclass ApiError if the server refuses.
+    A method that takes a `Ref` or a body knows the kinds in `kube`. For any other kind, pass its `resource`.
+    """
+
+    def __init__(self, connection: Connection, timings: Timings | None = None) -> None:
         self.connection = connection
-        self.clock = ServerClock()
-        # Held here and not in the pool, so that waiting for a turn does not count against a request's time.
-        self.slots = asyncio.Semaphore(CONNECTIONS)
-        # Asked at the last moment before each write. A leader that was frozen past its lease must not wake and act.
-        self.may_write: Callable[[], bool] = lambda: True
-        # Told the method and status of each call that is answered.
-        self.on_answer: Callable[[str, int], None] = lambda _method, _status: None
+        self.timings = timings or Timings()
+        self.transport = Transport(connection)
+
+    @property
+    def clock(self) -> ServerClock:
+        """The API server's clock, as learned from its answers."""
+        return self.transport.clock
 
     async def open(self) -> None:
-        self.session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=self.connection.tls(), limit=0),
-            timeout=aiohttp.ClientTimeout(total=REQUEST_SECONDS, sock_connect=10),
-            headers={"User-Agent": "keyturn", "Accept": "application/json"},
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
+        """Make the connection pool. No request is sent yet."""
+        await self.transport.open()
 
     async def close(self) -> None:
-        await self.session.close()
+        """Close every connection."""
+        await self.transport.close()
 
-    async def get(self, kind: str, namespace: str, name: str) -> Object | None:
+    async def __aenter__(self) -> Self:
+        await self.open()
+        return self
+
+    async def __aexit__(self, *_failure: object) -> None:
+        await self.close()
+
+    def sibling(self) -> "Client":
+        """Return an unopened client with the same identity, clock and limits, whose calls never queue behind ours."""
+        other = Client(self.connection, self.timings)
+        other.transport.clock = self.clock
+        other.transport.on_answer, other.transport.may_write = self.transport.on_answer, self.transport.may_write
+        return other
+
+    def write_only_while(self, condition: Callable[[], bool]) -> None:
+        """Refuse each further write unless `condition` holds at the moment of sending, as well as any earlier one."""
+        earlier = self.transport.may_write
+        self.transport.may_write = lambda: condition() and earlier()
+
+    def count_answers(self, count: Callable[[str, int], None]) -> None:
+        """Call `count` with the HTTP method and status of each request that the server answers."""
+        self.transport.on_answer = count
+
+    async def get(self, ref: Ref, resource: Resource | None = None) -> Object | None:
+        """Return an object, or None if there is none."""
+        # With no name, or a name of dots, the URL would be that of something else.
+        if not ref.name.strip("."):
+            return None
         try:
-            return await self.call(permission("get", kind, namespace, name))
+            return await self.transport.request(_permission("get", ref, resource))
         except NotFound:
             return None
 
-    async def pages(self, call: Permission, kind: str, labels: str = "") -> list[Object]:
-        query = {"limit": str(PAGE_SIZE), **({"labelSelector": labels} if labels else {})}
-        items: list[Object] = []
-        expired = 0
+    async def list(
+        self, resource: Resource, namespace: str = "", options: ListOptions | None = None
+    ) -> builtins.list[Object]:
+        """Return the objects of a kind in one namespace, or in all if `namespace` is empty."""
+        return (await self.scan(resource, namespace, options or ListOptions(), lambda body: body))[0]
+
+    async def scan(
+        self, resource: Resource, namespace: str, options: ListOptions, keep: Callable[[Object], _T | None]
+    ) -> tuple[builtins.list[_T], str]:
+        """List a page at a time, and return what `keep` made of each object, with the list's resourceVersion.
+
+        Only one page of whole objects is in memory at once, and an object for which `keep` returns None is dropped.
+        If the server forgets the list's version between two pages, the list starts again, so `keep` may see an object
+        twice.
+        """
+        call = resource.permission("list", namespace)
+        query = {"limit": str(options.page_size), "labelSelector": options.labels, "fieldSelector": options.fields}
+        query = {name: given for name, given in query.items() if given}
+        start = (
+            {"resourceVersion": str(options.at_version), "resourceVersionMatch": "Exact"} if options.at_version else {}
+        )
+        accept = METADATA_LIST if options.metadata_only else JSON
+        kept: builtins.list[_T] = []
+        position, tries = start, 1
         while True:
             try:
-                page = await self.call(call, query)
+                page = await self.transport.request(call, query | position, accept=accept)
             except ApiError as error:
-                # The server has dropped the version that earlier pages came from.
-                if error.status != HTTPStatus.GONE or (expired := expired + 1) == _TRIES:
+                if error.status != HTTPStatus.GONE or position is start or tries == _LIST_TRIES:
                     raise
-                items.clear()
-                query.pop("continue", None)
+                kept, position, tries = [], start, tries + 1
                 continue
             if "metadata" not in page:
                 raise ServiceError(f"the answer to a list of {call.resource} is not a list; is a proxy in the way?")
-            for item in page.get("items") or ():
-                item["kind"] = kind
-                items.append(item)
+            for item in page.pop("items", None) or ():
+                # The items of a built-in kind come without these.
+                item["apiVersion"], item["kind"] = resource.api_version, resource.kind
+                if (result := keep(item)) is not None:
+                    kept.append(result)
             if not page["metadata"].get("continue"):
-                return items
-            query["continue"] = page["metadata"]["continue"]
+                return kept, str(page["metadata"].get("resourceVersion", ""))
+            position = {"continue": page["metadata"]["continue"]}
 
-    async def list(self, kind: str, namespace: str = "", *, labels: str = "") -> list[Object]:
-        """Every object of a kind in one namespace, or in all."""
-        return await self.pages(permission("list", kind, namespace), kind, labels)
+    async def create(self, body: Object, manager: FieldManager) -> Object:
+        """Create an object and return it as stored. Raises Conflict if there is one of that name."""
+        call = _permission("create", ref_of(body)._replace(name=""))
+        return await self.transport.request(call, {"fieldManager": manager}, body)
 
-    async def create(self, body: Object, manager: str) -> Object:
-        call = permission("create", body["kind"], body["metadata"].get("namespace", ""))
-        return await self.call(call, {"fieldManager": manager}, body)
+    async def update(self, body: Object, manager: FieldManager) -> Object:
+        """Replace an object. Raises Conflict if it has changed since the version that `body` names."""
+        return await self.transport.request(_permission("update", ref_of(body)), {"fieldManager": manager}, body)
 
-    async def apply(self, body: Object, manager: str, *, dry_run: bool = False) -> Object:
-        """Server-side apply, by force: callers settle ownership first, and pin the version that they saw."""
-        metadata = body["metadata"]
-        call = permission("patch", body["kind"], metadata.get("namespace", ""), metadata["name"])
-        # The server's own check for unknown fields parses the body a second time, and callers send none.
+    async def apply(
+        self, body: Object, manager: FieldManager, resource: Resource | None = None, *, dry_run: bool = False
+    ) -> Object:
+        """Do a forced server-side apply. The caller settles ownership first, and pins the version that it saw."""
+        # The server's own check for unknown fields parses the body a second time, and would only warn.
         query = {"fieldManager": manager, "force": "true", "fieldValidation": "Ignore"}
         if dry_run:
             query["dryRun"] = "All"
-        return await self.call(call, query, body, "application/apply-patch+yaml")
+        call = _permission("patch", ref_of(body), resource)
+        return await self.transport.request(call, query, body, "application/apply-patch+yaml")
 
-    async def merge(
-        self, kind: str, namespace: str, name: str, patch: Object, manager: str, accept: str = "application/json"
+    async def patch(
+        self,
+        ref: Ref,
+        patch: Object,
+        manager: FieldManager,
+        resource: Resource | None = None,
+        *,
+        subresource: str = "",
+        metadata_only: bool = False,
     ) -> Object:
-        call = permission("patch", kind, namespace, name)
-        return await self.call(call, {"fieldManager": manager}, patch, "application/merge-patch+json", accept)
+        """Send a JSON merge patch, and return the object as stored, or with `metadata_only` just its metadata."""
+        call = _permission("patch", ref, resource, subresource)
+        accept = METADATA if metadata_only else JSON
+        return await self.transport.request(
+            call, {"fieldManager": manager}, patch, "application/merge-patch+json", accept
+        )
 
-    async def delete(self, kind: str, namespace: str, name: str, uid: str) -> None:
-        await self.call(permission("delete", kind, namespace, name), body={"preconditions": {"uid": uid}})
+    async def delete(self, ref: Ref, uid: str, resource: Resource | None = None) -> None:
+        """Delete the object that has this uid. Raises Conflict if another one now has its name."""
+        await self.transport.request(_permission("delete", ref, resource), body={"preconditions": {"uid": uid}})
 
-    async def evict(self, namespace: str, name: str, uid: str) -> None:
+    async def evict(self, pod: Ref, uid: str) -> None:
+        """Evict a Pod. Raises BudgetExhausted if a disruption budget does not allow that now."""
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
-            "metadata": {"name": name, "namespace": namespace},
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
             "deleteOptions": {"preconditions": {"uid": uid}},
         }
-        await self.call(permission("create", "Pod", namespace, name, "eviction"), body=eviction)
+        await self.transport.request(_permission("create", pod, subresource="eviction"), body=eviction)
+
+    async def request_token(self, account: Ref, audience: str, seconds: int) -> str:
+        """Return a new token of a ServiceAccount, which only `audience` accepts."""
+        wanted = {"spec": {"audiences": [audience], "expirationSeconds": seconds}}
+        answer = await self.transport.request(_permission("create", account, subresource="token"), body=wanted)
+        return str(answer["status"]["token"])
 
     async def allows(self, wanted: Permission) -> bool:
+        """Ask the server whether this client has a permission."""
         resource, _, subresource = wanted.resource.partition("/")
         attributes = {**wanted._asdict(), "resource": resource, "subresource": subresource}
         review = {"spec": {"resourceAttributes": attributes}}
-        answer = await self.call(permission("create", "SelfSubjectAccessReview"), body=review)
+        answer = await self.transport.request(_ACCESS_REVIEW.permission("create"), body=review)
         return bool(answer["status"]["allowed"])
 
-    def url(self, call: Permission, query: Any = None) -> URL:
-        resource, _, subresource = call.resource.partition("/")
-        steps = ["apis", call.group, call.version] if call.group else ["api", call.version]
-        steps += ["namespaces", call.namespace] if call.namespace else []
-        steps += [resource, call.name, subresource]
-        path = "/".join(map(_quoted, filter(None, steps)))
-        return URL(
-            f"{self.connection.server}/{path}"
-            + _query_text(tuple(query.items() if isinstance(query, Mapping) else query or ())),
-            encoded=True,
-        )
 
-    def route(self) -> dict[str, Any]:
-        return {"proxy": self.connection.proxy, "server_hostname": self.connection.server_name}
-
-    async def call(
-        self,
-        call: Permission,
-        query: Mapping[str, str] | None = None,
-        body: Object | None = None,
-        content_type: str = "application/json",
-        accept: str = "application/json",
-    ) -> Object:
-        """Every write that Keyturn makes is idempotent or pins a version, so any call may be tried again."""
-        url = self.url(call, query)
-        data = None if body is None else _encode(body)
-        failures = throttled = 0
-        while True:
-            pause = 0.2 * 2**failures
-            try:
-                status, headers, answer = await self._send(_METHODS[call.verb], url, data, content_type, accept)
-            except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
-                # A server that keeps us waiting has had its time; one that is down may be restarting.
-                failures += 2 if isinstance(error, TimeoutError) else 1
-                if failures >= _TRIES or isinstance(error, aiohttp.ClientSSLError):
-                    raise self.unreachable(error) from None
-            else:
-                if status < HTTPStatus.MULTIPLE_CHOICES:
-                    return answer
-                refused = refusal(call, status, answer)
-                if status == HTTPStatus.TOO_MANY_REQUESTS and not isinstance(refused, BudgetExhausted):
-                    throttled += 1
-                    pause = 1
-                elif status >= HTTPStatus.INTERNAL_SERVER_ERROR:
-                    failures += 1
-                else:
-                    raise refused
-                if failures >= _TRIES or throttled > _THROTTLED_TRIES:
-                    raise refused
-                if headers.get("Retry-After", "").isdecimal():
-                    pause = min(int(headers["Retry-After"]), _MAX_PAUSE)
-            await asyncio.sleep(pause)
-
-    async def _send(
-        self, method: str, url: URL, data: bytes | None, content_type: str, accept: str
-    ) -> tuple[int, Mapping[str, str], Object]:
-        async with self.slots:
-            if method != "GET" and not self.may_write():
-                raise ServiceError("this controller no longer holds the lease")
-            started = time.monotonic()
-            headers = [*self.connection.headers(), ("Content-Type", content_type), ("Accept", accept)]
-            async with self.session.request(
-                method, url, data=data, headers=headers, allow_redirects=False, **self.route()
-            ) as response:
-                content = await response.read()
-        self.clock.observe(response.headers.get("Date"))
-        self.on_answer(method, response.status)
-        log.debug("%s %s: %d in %.0f ms", method, url.path, response.status, (time.monotonic() - started) * 1000)
-        # A proxy's error page, or the server's own for 429, is plain text.
-        has_object = response.status < HTTPStatus.MULTIPLE_CHOICES or response.content_type == "application/json"
-        return response.status, response.headers, msgspec.json.decode(content, type=dict) if has_object else {}
-
-    def unreachable(self, error: Exception) -> ServiceError:
-        if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            rejected = error.certificate_error
-            cause = rejected.verify_message if isinstance(rejected, ssl.SSLCertVerificationError) else "bad certificate"
-        elif isinstance(error, aiohttp.ClientSSLError):
-            cause = "the TLS handshake failed"
-        elif isinstance(error, aiohttp.ClientConnectorDNSError):
-            cause = "its name does not resolve"
-        elif isinstance(error, TimeoutError):
-            cause = "no answer in time"
-        elif isinstance(error, OSError) and error.errno:
-            cause = os.strerror(error.errno).lower()
-        else:
-            cause = "the answer was cut short or is not JSON"
-        return ServiceError(f"cannot reach the API server at {URL(self.connection.server).with_user(None)}: {cause}")
+def _permission(verb: str, ref: Ref, resource: Resource | None = None, subresource: str = "") -> Permission:
+    return (resource or resource_of(ref)).permission(verb, ref.namespace, ref.name, subresource)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from keyturn.errors import InputError, Location
 from keyturn.manifests import files, tree
 
-SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+SERVICE_ACCOUNT_FOLDER = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _SECTIONS = ("cluster", "user", "context")
 
 
@@ -74,10 +74,10 @@ def _files(kubeconfig: Path | None) -> list[Path]:
 
 def _in_cluster() -> Context | None:
     host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT")
-    token = SERVICE_ACCOUNT / "token"
+    token = SERVICE_ACCOUNT_FOLDER / "token"
     if not (host and port and token.is_file()):
         return None
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     cluster = Entry({"server": server, "certificate-authority": "ca.crt"}, token)
-    namespace = (SERVICE_ACCOUNT / "namespace").read_text().strip()
+    namespace = (SERVICE_ACCOUNT_FOLDER / "namespace").read_text().strip()
     return Context("in-cluster", namespace, cluster, Entry({"tokenFile": "token"}, token))

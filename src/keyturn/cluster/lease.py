@@ -9,12 +9,13 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from keyturn.cluster.client import Client, permission
-from keyturn.cluster.refusals import Conflict, Denied, NotFound
+from keyturn.cluster.client import Client
+from keyturn.cluster.errors import Conflict, Denied, NotFound
 from keyturn.errors import ServiceError
-from keyturn.manifests.document import Object
+from keyturn.kube.managed_fields import FieldManager
+from keyturn.kube.objects import Object
+from keyturn.kube.resources import LEASE
 
-_MANAGER = "keyturn-controller"
 _DENIALS = 3
 # Well within a Pod's grace period.
 _RELEASE_SECONDS = 10
@@ -87,7 +88,7 @@ class Lease:
                         return
 
     async def _read(self) -> Object | None:
-        lease = await self._client.get("Lease", self._namespace, self._name)
+        lease = await self._client.get(LEASE.ref(self._namespace, self._name))
         if lease and lease["metadata"]["resourceVersion"] != self._seen[0]:
             self._seen = lease["metadata"]["resourceVersion"], time.monotonic()
         return lease
@@ -110,15 +111,14 @@ class Lease:
             else:
                 metadata = {"name": self._name, "namespace": self._namespace}
                 body = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}
-                await self._client.create(body, _MANAGER)
+                await self._client.create(body, FieldManager.CONTROLLER)
         except Conflict:
             return False
         self._held_until = began + self._seconds * 2 / 3
         return True
 
     async def _update(self, lease: Object, spec: Object) -> None:
-        call = permission("update", "Lease", self._namespace, self._name)
-        await self._client.call(call, {"fieldManager": _MANAGER}, {**lease, "spec": (lease.get("spec") or {}) | spec})
+        await self._client.update({**lease, "spec": (lease.get("spec") or {}) | spec}, FieldManager.CONTROLLER)
 
 
 def _holder(lease: Object) -> str:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
 from keyturn.cluster.client import Client
-from keyturn.cluster.refusals import ApiError
-from keyturn.cluster.resources import Resources
+from keyturn.cluster.discovery import Discovery
+from keyturn.cluster.errors import ApiError
 from keyturn.errors import KeyturnError
-from keyturn.manifests.document import Object
+from keyturn.kube.objects import Object
 
 _T = TypeVar("_T")
 
@@ -30,7 +30,7 @@ class Lookups:
     """`wait` runs a call on the client's event loop, and returns its result."""
 
     def __init__(self, client: Client, wait: Callable[[Coroutine[Any, Any, Any]], Any]) -> None:
-        self._resources = Resources(client)
+        self._resources = Discovery(client)
         self._wait = wait
 
     def get(self, api_version: str, resource: str, namespace: str, name: str) -> Object | None:

@@ -8,28 +8,29 @@ import aiohttp
 import msgspec
 
 from keyturn.cluster.client import Client
-from keyturn.cluster.refusals import Permission, refusal
-from keyturn.manifests.document import Object
-
-# The server ends each watch after one to two times this. One that is silent for longer has lost its connection.
-WATCH_SECONDS = 45.0
+from keyturn.cluster.errors import refusal
+from keyturn.kube.objects import Object
+from keyturn.kube.resources import Permission
 
 
 async def watch(
     client: Client, call: Permission, query: Mapping[str, str], accept: str
 ) -> AsyncIterator[tuple[str, Object]]:
     """Each event's type and object, until the server ends the watch. An expired version is an ApiError of 410."""
-    seconds = round(WATCH_SECONDS * random.uniform(1, 2))
-    url = client.url(call, {**query, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": seconds})
+    seconds = round(client.timings.watch * random.uniform(1, 2))
+    url = client.transport.url(
+        call, {**query, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
+    )
     try:
-        async with client.session.get(
+        async with client.transport.session.get(
             url,
             headers=[*client.connection.headers(), ("Accept", accept)],
-            timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=seconds + WATCH_SECONDS / 3),
+            # A watch that stays silent past its end has lost its connection.
+            timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=seconds + client.timings.watch / 3),
             allow_redirects=False,
-            **client.route(),
+            **client.transport.route(),
         ) as response:
-            client.on_answer("WATCH", response.status)
+            client.transport.on_answer("WATCH", response.status)
             if response.status != HTTPStatus.OK:
                 is_json = response.content_type == "application/json"
                 raise refusal(call, response.status, msgspec.json.decode(await response.read()) if is_json else {})
@@ -43,4 +44,4 @@ async def watch(
                         raise refusal(call, event["object"].get("code", 500), event["object"])
                     yield event["type"], event["object"]
     except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
-        raise client.unreachable(error) from None
+        raise client.transport.unreachable(error) from None

@@ -2,26 +2,21 @@
 
 from collections import ChainMap
 from collections.abc import Collection, Iterator, Mapping
-from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from keyturn.consumers.environment import ENV_FROM_KINDS, KEY_REF_KINDS, Argument, Environment, Variable
+from keyturn.consumers.environment import Argument, Environment, Variable
 from keyturn.consumers.faults import Fault
 from keyturn.consumers.mounts import Hidden, Mounts, mount_points
-from keyturn.consumers.objects import Catalog, Contents, KeyRef, Ref, Unlisted
+from keyturn.consumers.objects import Catalog, Unlisted
 from keyturn.consumers.users import User, user_of
-from keyturn.consumers.volumes import Entry, File, PodFile, Volume, projections
-from keyturn.manifests.document import FieldPath, Object
+from keyturn.consumers.volumes import Entry, File, PodFile, Volume
+from keyturn.kube.data import Contents
+from keyturn.kube.objects import FieldPath, Object
+from keyturn.kube.pods import Role, container_specs, references
+from keyturn.kube.refs import KeyRef, Ref
 from keyturn.values import Value
-
-
-class Role(StrEnum):
-    APP = "app"
-    INIT = "init"
-    SIDECAR = "sidecar"
-    EPHEMERAL = "ephemeral"
 
 
 class Read(NamedTuple):
@@ -110,15 +105,6 @@ class Container(Struct, frozen=True):
         return read.via == "mount" and self.role is not Role.INIT
 
 
-def container_specs(spec: Object) -> Iterator[tuple[Object, Role, FieldPath]]:
-    for index, container in enumerate(spec.get("initContainers") or ()):
-        role = Role.SIDECAR if container.get("restartPolicy") == "Always" else Role.INIT
-        yield container, role, ("initContainers", index)
-    for section, role in (("containers", Role.APP), ("ephemeralContainers", Role.EPHEMERAL)):
-        for index, container in enumerate(spec.get(section) or ()):
-            yield container, role, (section, index)
-
-
 def containers(pod: Object, namespace: str, catalog: Catalog) -> list[Container]:
     """What each container of a Pod or Pod template would get if it started now."""
     spec = pod.get("spec") or {}
@@ -157,27 +143,3 @@ def reads(
             for read in before.reads():
                 if read.source.key in removed.get(read.source.object, ()):
                     yield container, read
-
-
-def references(pod: Object, namespace: str) -> set[Ref]:
-    """Every Secret and ConfigMap that the Pod's variables and volumes name."""
-    spec = pod.get("spec") or {}
-    found = {
-        projection.object for volume in spec.get("volumes") or () for projection in projections(volume, (), namespace)
-    }
-    for container, _, _ in container_specs(spec):
-        holders = [(source, ENV_FROM_KINDS) for source in container.get("envFrom") or ()]
-        holders += [
-            (entry["valueFrom"], KEY_REF_KINDS) for entry in container.get("env") or () if entry.get("valueFrom")
-        ]
-        for holder, kinds in holders:
-            for name, kind in kinds.items():
-                if selector := holder.get(name):
-                    found.add(Ref(kind, namespace, selector.get("name", "")))
-    return found
-
-
-def pull_secrets(pod: Object, namespace: str) -> set[Ref]:
-    """The kubelet reads these anew for each pull, so no container holds them."""
-    entries = (pod.get("spec") or {}).get("imagePullSecrets") or ()
-    return {Ref("Secret", namespace, entry.get("name", "")) for entry in entries}

@@ -6,12 +6,16 @@ from typing import Any, TypedDict
 
 import msgspec
 
-from keyturn.consumers.objects import Ref
-from keyturn.consumers.workloads import TEMPLATE_PATHS, Workload
 from keyturn.errors import InputError
-from keyturn.manifests.document import Document, FieldPath
+from keyturn.kube.kinds.registry import KINDS, kind_of
+from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.objects import FieldPath, group_of
+from keyturn.kube.refs import Ref
+from keyturn.manifests.document import Document
 
-_GROUPS = ("", "apps", "batch", "extensions")
+# A built-in kind under the wrong one of these groups is an old or mistyped manifest, and not a custom resource.
+_BUILT_IN_GROUPS = ("", "apps", "batch", "extensions")
+_BUILT_IN_KINDS = {kind.resource.kind: kind for kind in KINDS if kind.resource.group in _BUILT_IN_GROUPS}
 
 
 class _Selector(TypedDict, total=False):
@@ -158,15 +162,17 @@ class _Spec(TypedDict, total=False):
     imagePullSecrets: list[_Selector] | None
 
 
-def is_workload(document: Document) -> bool:
-    group = str(document.body.get("apiVersion", "")).rpartition("/")[0]
-    kind = document.body["kind"]
-    return group == "argoproj.io" if kind == "Rollout" else kind in TEMPLATE_PATHS and group in _GROUPS
-
-
 def declared_workloads(documents: Iterable[Document], namespace: str) -> list[Workload]:
+    """Return the workloads among the documents. `namespace` is for those that name none.
+
+    Raises InputError, with the line, for a field that Keyturn reads and that has the wrong type.
+    """
     workloads = []
-    for document in filter(is_workload, documents):
+    for document in documents:
+        name, group = document.body["kind"], group_of(document.body)
+        kind = _BUILT_IN_KINDS.get(name) if group in _BUILT_IN_GROUPS else kind_of(Ref(name, "", "", group))
+        if kind is None:
+            continue
         try:
             msgspec.convert(document.body, _Object)
         except msgspec.ValidationError as error:
@@ -177,6 +183,6 @@ def declared_workloads(documents: Iterable[Document], namespace: str) -> list[Wo
             raise InputError(f"{place}: {cause.lower()}{advice}", document.locate(*path)) from None
         metadata = document.body.get("metadata") or {}
         name = metadata.get("name") or str(metadata.get("generateName", ""))
-        ref = Ref(document.body["kind"], metadata.get("namespace") or namespace, name)
-        workloads.append(Workload(ref, document.body, document=document))
+        ref = kind.resource.ref(metadata.get("namespace") or namespace, name)
+        workloads.append(kind(ref, document.body, document=document))
     return workloads

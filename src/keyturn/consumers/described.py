@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from keyturn.consumers.declared import declared_workloads
-from keyturn.consumers.objects import Contents, Ref, holds_placeholder
-from keyturn.consumers.workloads import Workload
 from keyturn.errors import InputError, Location
-from keyturn.manifests.data import DATA_FIELDS, is_base64_field, is_key, read_data
-from keyturn.manifests.document import Document, FieldPath, Object
-from keyturn.manifests.shapes import mapping
+from keyturn.kube.data import DATA_FIELDS, Contents, holds_placeholder, is_base64_field, is_key, read_data
+from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.objects import FieldPath, Object, mapping
+from keyturn.kube.refs import Ref, core_ref
+from keyturn.manifests.document import Document
 from keyturn.values import Value
 
 # In an object with this annotation, `<KEY>` is a placeholder too.
@@ -57,7 +57,7 @@ def describe(
         body = document.body
         if body["kind"] in DATA_FIELDS and "/" not in str(body.get("apiVersion")):
             metadata = mapping(body, "metadata")
-            ref = Ref(body["kind"], str(metadata.get("namespace") or namespace), str(metadata.get("name") or ""))
+            ref = core_ref(body["kind"], str(metadata.get("namespace") or namespace), str(metadata.get("name") or ""))
             described.documents[ref] = document
             described.catalog[ref] = None if document.absent else _contents(ref, document, described.flaws)
     for ref, promise in (promised or {}).items():

@@ -8,9 +8,11 @@ from typing import NamedTuple, TypeAlias
 from msgspec import Struct
 
 from keyturn.consumers.faults import Fault, Rule, missing_key, missing_object
-from keyturn.consumers.objects import Catalog, KeyRef, Ref, Unlisted
-from keyturn.manifests.data import is_key
-from keyturn.manifests.document import FieldPath, Object
+from keyturn.consumers.objects import Catalog, Unlisted
+from keyturn.kube.data import is_key
+from keyturn.kube.objects import FieldPath, Object
+from keyturn.kube.pods import ENV_FROM_KINDS, KEY_REF_KINDS
+from keyturn.kube.refs import KeyRef, Ref, core_ref
 
 # Linux refuses a NAME=value that, with its terminator, is longer than 32 pages.
 MAX_VARIABLE_BYTES = 131_072
@@ -22,8 +24,6 @@ _METADATA_ENTRY = re.compile(r"metadata\.(labels|annotations)\['(.*)'\]")
 _SERVICE_VARIABLE = re.compile(
     r"[A-Z0-9_]+_(?:SERVICE_HOST|SERVICE_PORT_[A-Z0-9_]+|PORT(?:_\d+_(?:TCP|UDP|SCTP)(?:_PROTO|_PORT|_ADDR)?)?)"
 )
-ENV_FROM_KINDS = {"secretRef": "Secret", "configMapRef": "ConfigMap"}
-KEY_REF_KINDS = {"secretKeyRef": "Secret", "configMapKeyRef": "ConfigMap"}
 
 
 class Unknown(NamedTuple):
@@ -163,7 +163,7 @@ class Environment:
         for name, kind in ENV_FROM_KINDS.items():
             if not (selector := source.get(name)):
                 continue
-            ref = Ref(kind, self._namespace, selector.get("name", ""))
+            ref = core_ref(kind, self._namespace, selector.get("name", ""))
             optional = bool(selector.get("optional"))
             contents, prefix = self._catalog.get(ref), source.get("prefix") or ""
             if contents.open if contents else ref not in self._catalog:
@@ -186,7 +186,7 @@ class Environment:
             return
         for selector_name, kind in KEY_REF_KINDS.items():
             if selector := origin.get(selector_name):
-                self._add_key(name, Ref(kind, self._namespace, selector.get("name", "")), selector, path)
+                self._add_key(name, core_ref(kind, self._namespace, selector.get("name", "")), selector, path)
                 return
         if selector := origin.get("fieldRef"):
             self._set(name, (pod_field(self._pod, self._namespace, selector.get("fieldPath", "")),), "env", path)

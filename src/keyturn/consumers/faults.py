@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from keyturn.consumers.objects import Ref
-from keyturn.manifests.document import FieldPath
+from keyturn.kube.objects import FieldPath
+from keyturn.kube.refs import Ref
 
 
 class Rule(StrEnum):

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from keyturn.consumers.environment import Environment, Unresolved, content
 from keyturn.consumers.faults import Fault, Rule
-from keyturn.consumers.objects import Catalog, Unlisted, holds_placeholder
+from keyturn.consumers.objects import Catalog, Unlisted
 from keyturn.consumers.volumes import Entry, File, PodFile, Volume, folders
-from keyturn.manifests.document import FieldPath, Object
+from keyturn.kube.data import holds_placeholder
+from keyturn.kube.objects import FieldPath, Object
 
 
 class Mount(NamedTuple):

@@ -1,68 +1,14 @@
-"""Secrets and ConfigMaps as their consumers see them."""
+"""What is known of the Secrets and ConfigMaps that containers read."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple, Self, TypeAlias
+from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias
 
-from keyturn.errors import Location
-from keyturn.manifests import shapes
-from keyturn.manifests.data import read_data
-from keyturn.manifests.document import FieldPath, Object
-from keyturn.values import Value
+from keyturn.kube.data import Contents
+from keyturn.kube.objects import FieldPath
+from keyturn.kube.refs import Ref
 
-
-class Ref(NamedTuple):
-    """Names one object of any kind."""
-
-    kind: str
-    namespace: str
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.kind.lower()}/{self.name}"
-
-    @property
-    def qualified(self) -> str:
-        return f"{self} in {self.namespace}" if self.namespace else str(self)
-
-
-def ref_of(body: Object, namespace: str) -> Ref:
-    return Ref(
-        body["kind"], shapes.text(body, "metadata", "namespace") or namespace, shapes.text(body, "metadata", "name")
-    )
-
-
-class KeyRef(NamedTuple):
-    object: Ref
-    key: str
-
-
-@dataclass(frozen=True, slots=True)
-class Contents:
-    data: Mapping[str, Value]
-    # A ConfigMap's binaryData reaches files, but not the environment.
-    binary: frozenset[str] = frozenset()
-    # Keys that exist with bytes not known yet. For a placeholder, `data` has the text as written.
-    unknown: frozenset[str] = frozenset()
-    # Whether it may have further keys, as when a controller copies a whole path of a store into it.
-    open: bool = False
-
-    @classmethod
-    def of(cls, body: Object, locate: Callable[..., Location | None] = lambda *_: None) -> Self:
-        data = read_data(body, locate)
-        return cls(data, frozenset(body.get("binaryData") or ()))
-
-    @classmethod
-    def promised(cls, keys: Iterable[str], *, open: bool = False) -> Self:
-        """An object that a controller will make."""
-        data = dict.fromkeys(keys, Value(b""))
-        return cls(data, unknown=frozenset(data), open=open)
-
-    def lacks(self, key: str) -> bool:
-        return key not in self.data and not self.open and not holds_placeholder(key)
-
-    def gives_env(self, key: str) -> bool:
-        return not self.lacks(key) and key not in self.binary
+# What each object holds, or None if it is known not to exist. Nothing is known of an object that is left out.
+Catalog: TypeAlias = Mapping[Ref, Contents | None]
 
 
 class Unlisted(NamedTuple):
@@ -75,11 +21,3 @@ class Unlisted(NamedTuple):
     place: str
     field: FieldPath
     optional: bool
-
-
-def holds_placeholder(text: str) -> bool:
-    return "<path:" in text
-
-
-# None stands for an object known not to exist. Of one that is left out, nothing is known.
-Catalog: TypeAlias = Mapping[Ref, Contents | None]

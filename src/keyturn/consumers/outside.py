@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from keyturn.consumers.objects import Ref
-from keyturn.manifests.document import Object
-from keyturn.manifests.metadata import annotations
+from keyturn.kube.metadata import annotations
+from keyturn.kube.objects import Object
+from keyturn.kube.refs import Ref, core_ref
 
 
-class Outside(NamedTuple):
+class UnmodelledRead(NamedTuple):
     via: str
     # The Secret involved, where the Pod names one.
     object: Ref | None = None
 
 
-def outside_reads(pod: Object, namespace: str) -> Iterator[Outside]:
+def unmodelled_reads(pod: Object, namespace: str) -> Iterator[UnmodelledRead]:
     if str(annotations(pod).get("vault.hashicorp.com/agent-inject")).lower() in ("true", "t", "1"):
-        yield Outside("the Vault Agent injector")
+        yield UnmodelledRead("the Vault Agent injector")
     for volume in (pod.get("spec") or {}).get("volumes") or ():
         for plugin, settings in volume.items():
             if plugin == "secret" or not isinstance(settings, dict):
@@ -24,6 +24,6 @@ def outside_reads(pod: Object, namespace: str) -> Iterator[Outside]:
             selector = settings.get("nodePublishSecretRef") or settings.get("secretRef") or {}
             via = f"{'CSI' if plugin == 'csi' else plugin} volume {volume.get('name')}"
             if name := selector.get("name") or settings.get("secretName"):
-                yield Outside(via, Ref("Secret", namespace, name))
+                yield UnmodelledRead(via, core_ref("Secret", namespace, name))
             elif "secret" in settings.get("driver", "") or "vault" in settings.get("driver", ""):
-                yield Outside(via)
+                yield UnmodelledRead(via)

@@ -4,72 +4,30 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
-from keyturn import golang
-from keyturn.consumers.objects import Ref
-from keyturn.consumers.workloads import Workload
-from keyturn.errors import InputError
-from keyturn.manifests.document import Object
-from keyturn.manifests.metadata import annotations, labels
+from keyturn import go
+from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.metadata import annotations, labels
+from keyturn.kube.objects import Object
+from keyturn.kube.refs import Ref
+from keyturn.kube.selectors import LabelSelector
+from keyturn.kube.well_known import RELOADER_DOMAIN
 
-DOMAIN = "reloader.stakater.com"
-KINDS = ("Deployment", "DaemonSet", "StatefulSet", "CronJob", "Job", "Rollout")
 _PLAIN = re.compile(r"[-\w]*", re.ASCII)
-_TERM = re.compile(
-    r"\s*(?:!\s*(?P<absent>[\w./-]+)|(?P<key>[\w./-]+)"
-    r"(?:\s*(?P<operator>!=|==|=|:)\s*(?P<value>\*|[\w.-]*)|\s+(?P<set>in|notin)\s*\((?P<values>[\w.,\s-]*)\))?)"
-    r"\s*(?:,|\Z)"
-)
-
-
-class _Term(NamedTuple):
-    key: str
-    # None for any value.
-    values: frozenset[str] | None
-    wanted: bool
 
 
 @dataclass(frozen=True, slots=True)
-class Selector:
-    """A label selector, with Reloader's own `k:v`, `k:*` and `k=*`. An empty one selects everything."""
-
-    terms: tuple[_Term, ...] = ()
-
-    @classmethod
-    def parse(cls, text: str) -> "Selector":
-        terms, position = [], 0
-        while text[position:].strip():
-            if not (match := _TERM.match(text, position)):
-                raise InputError(f"not a label selector: {text}")
-            position = match.end()
-            values = None
-            if match["set"]:
-                values = frozenset(value.strip() for value in match["values"].split(","))
-            elif match["operator"] and match["value"] != "*":
-                values = frozenset([match["value"]])
-            negated = match["absent"] or match["operator"] == "!=" or match["set"] == "notin"
-            terms.append(_Term(match["absent"] or match["key"], values, not negated))
-        return cls(tuple(terms))
-
-    def selects(self, labels: Mapping[str, str]) -> bool:
-        return all(
-            (key in labels and (values is None or labels[key] in values)) is wanted
-            for key, values, wanted in self.terms
-        )
-
-
-@dataclass(frozen=True, slots=True)
-class Names:
+class AnnotationNames:
     """The annotations, which Reloader's `--*-annotation` flags rename. Mappings are by the object's kind."""
 
-    auto: str = f"{DOMAIN}/auto"
-    search: str = f"{DOMAIN}/search"
-    match: str = f"{DOMAIN}/match"
-    ignore: str = f"{DOMAIN}/ignore"
-    reload: Mapping[str, str] = field(default_factory=lambda: _by_kind(f"{{}}.{DOMAIN}/reload"))
-    typed_auto: Mapping[str, str] = field(default_factory=lambda: _by_kind(f"{{}}.{DOMAIN}/auto"))
-    exclude: Mapping[str, str] = field(default_factory=lambda: _by_kind(f"{{}}s.exclude.{DOMAIN}/reload"))
+    auto: str = f"{RELOADER_DOMAIN}/auto"
+    search: str = f"{RELOADER_DOMAIN}/search"
+    match: str = f"{RELOADER_DOMAIN}/match"
+    ignore: str = f"{RELOADER_DOMAIN}/ignore"
+    reload: Mapping[str, str] = field(default_factory=lambda: _by_kind(f"{{}}.{RELOADER_DOMAIN}/reload"))
+    typed_auto: Mapping[str, str] = field(default_factory=lambda: _by_kind(f"{{}}.{RELOADER_DOMAIN}/auto"))
+    exclude: Mapping[str, str] = field(default_factory=lambda: _by_kind(f"{{}}s.exclude.{RELOADER_DOMAIN}/reload"))
 
     def deciding(self, kind: str) -> tuple[str, ...]:
         return self.reload[kind], self.auto, self.typed_auto[kind], self.search
@@ -86,13 +44,13 @@ class Reloader:
     auto_reload_all: bool = False
     namespaces: frozenset[str] = frozenset()
     namespaces_to_ignore: frozenset[str] = frozenset()
-    namespace_selector: Selector = Selector()
-    resource_label_selector: Selector = Selector()
+    namespace_selector: LabelSelector = field(default_factory=LabelSelector)
+    resource_label_selector: LabelSelector = field(default_factory=LabelSelector)
     # Of "configmaps" and "secrets".
     resources_to_ignore: frozenset[str] = frozenset()
     # Of "jobs" and "cronjobs".
     ignored_workload_types: frozenset[str] = frozenset()
-    names: Names = field(default_factory=Names)
+    names: AnnotationNames = field(default_factory=AnnotationNames)
 
     def watches(self, ref: Ref, body: Object, namespace_labels: Mapping[str, str]) -> bool:
         """Whether the scope flags let a change of this Secret or ConfigMap be seen at all."""
@@ -112,7 +70,7 @@ class Reloader:
     def trigger(self, workload: Workload, ref: Ref, body: Object) -> str | None:
         """The annotation or flag by which a change of a watched object restarts the workload, if any does."""
         names, kind, marks = self.names, workload.ref.kind, annotations(body)
-        if kind not in KINDS or f"{kind.lower()}s" in self.ignored_workload_types:
+        if not workload.known_to_reloader or f"{kind.lower()}s" in self.ignored_workload_types:
             return None
         if ref.namespace != workload.ref.namespace or marks.get(names.ignore) == "true":
             return None
@@ -128,7 +86,7 @@ class Reloader:
         if chosen.get(self.names.search) == "true" and marks.get(self.names.match) == "true":
             yield self.names.search
         autos = (self.names.auto, self.names.typed_auto[kind])
-        yield from (name for name in autos if chosen.get(name) in golang.TRUE)
+        yield from (name for name in autos if chosen.get(name) in go.TRUE)
         if self.auto_reload_all and not any(map(chosen.get, autos)):
             yield "--auto-reload-all"
 
@@ -156,4 +114,4 @@ def matches(pattern: str, name: str) -> bool:
 @lru_cache(maxsize=4096)
 def _compiled(pattern: str) -> Any:
     # Reloader adds no group, so `a|b` means "starts with a, or ends with b".
-    return golang.regex(f"^{pattern}$")
+    return go.regex(f"^{pattern}$")

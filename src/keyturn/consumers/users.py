@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from keyturn.manifests.document import Object
+from keyturn.kube.objects import Object
 
 
 class User(NamedTuple):

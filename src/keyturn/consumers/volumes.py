@@ -2,18 +2,19 @@
 
 import posixpath
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from msgspec import Struct
 
 from keyturn.consumers.environment import Unknown, pod_field
 from keyturn.consumers.faults import Fault, Rule, missing_key, missing_object
-from keyturn.consumers.objects import Catalog, KeyRef, Ref
+from keyturn.consumers.objects import Catalog
 from keyturn.consumers.users import common_uid
-from keyturn.manifests.document import FieldPath, Object
+from keyturn.kube.objects import FieldPath, Object
+from keyturn.kube.pods import VOLUME_KINDS, Projection, is_api_access, volume_source_ref, volume_sources
+from keyturn.kube.refs import KeyRef, Ref, core_ref
 
 DEFAULT_MODE = 0o644
-_KINDS = {"secret": "Secret", "configMap": "ConfigMap"}
 _CREDENTIALS = ("serviceAccountToken", "clusterTrustBundle")
 
 
@@ -53,45 +54,10 @@ class PodFile(_Written, frozen=True, kw_only=True):
 Entry: TypeAlias = File | PodFile
 
 
-class Projection(NamedTuple):
-    """One Secret or ConfigMap in a volume."""
-
-    object: Ref
-    selector: Object
-    field: FieldPath
-
-
-def projections(volume: Object, path: FieldPath, namespace: str) -> Iterator[Projection]:
-    if not _is_api_access(volume):
-        for name, selector, field in _sources(volume, path):
-            if name in _KINDS:
-                yield Projection(_ref(name, selector, namespace), selector, field)
-
-
 def folders(path: str) -> Iterator[str]:
     """Those that a path lies in, the nearest first, less the root."""
     while path := path.rpartition("/")[0]:
         yield path
-
-
-def _is_api_access(volume: Object) -> bool:
-    """Admission adds this volume to every Pod. Its ConfigMap is the cluster's business."""
-    return "projected" in volume and bool(volume.get("name", "").startswith("kube-api-access-"))
-
-
-def _ref(source: str, selector: Object, namespace: str) -> Ref:
-    return Ref(_KINDS[source], namespace, selector.get("secretName") or selector.get("name", ""))
-
-
-def _sources(volume: Object, path: FieldPath) -> Iterator[tuple[str, Object, FieldPath]]:
-    holders = [(volume, path)]
-    if "projected" in volume:
-        sources = (volume["projected"] or {}).get("sources") or ()
-        holders = [(source, (*path, "projected", "sources", index)) for index, source in enumerate(sources)]
-    for holder, holder_path in holders:
-        for name, selector in holder.items():
-            if selector and isinstance(selector, dict) and (holder is not volume or name in (*_KINDS, "downwardAPI")):
-                yield name, selector, (*holder_path, name)
 
 
 class Volume:
@@ -109,15 +75,15 @@ class Volume:
         self.written = False
         self._pod, self._namespace = pod, namespace
         self._group: int | None = (pod["spec"].get("securityContext") or {}).get("fsGroup")
-        for name, selector, field in _sources(volume, path):
+        for name, selector, field in volume_sources(volume, path):
             self.written = True
             holder, place = (volume["projected"], (*path, "projected")) if "projected" in volume else (selector, field)
             self._default = (holder.get("defaultMode"), (*place, "defaultMode"))
-            if name in _KINDS and not _is_api_access(volume):
-                self._project(Projection(_ref(name, selector, namespace), selector, field), catalog)
+            if name in VOLUME_KINDS and not is_api_access(volume):
+                self._project(Projection(volume_source_ref(name, selector, namespace), selector, field), catalog)
             elif name in _CREDENTIALS:
                 self._add_credential(name, selector, field)
-            elif name == "downwardAPI" or name in _KINDS:
+            elif name == "downwardAPI" or name in VOLUME_KINDS:
                 self._add_fields(selector, field)
             else:
                 self.complete = False
@@ -126,7 +92,7 @@ class Volume:
     @property
     def about(self) -> Ref:
         """What a fault of the whole volume is reported under."""
-        return self.projections[0].object if self.projections else Ref("Volume", self._namespace, self.name)
+        return self.projections[0].object if self.projections else core_ref("Volume", self._namespace, self.name)
 
     def _mode(self, item: Object, field: FieldPath) -> tuple[int, FieldPath | None]:
         mode, place = (item["mode"], (*field, "mode")) if item.get("mode") is not None else self._default

@@ -15,21 +15,26 @@ from fnmatch import fnmatchcase
 import msgspec
 from prometheus_client import Counter
 
-from keyturn import golang
+from keyturn import go
 from keyturn.cluster.cache import Watched
-from keyturn.cluster.refusals import Conflict, NotFound
-from keyturn.cluster.resources import Resource
+from keyturn.cluster.errors import Conflict, NotFound
 from keyturn.config import Config, load_config
-from keyturn.controller.manager import CONFIG_MAPS, SECRETS, Feature, Manager
+from keyturn.controller.framework.manager import CONFIG_MAPS, SECRETS, Feature, Manager
 from keyturn.errors import InputError, KeyturnError, ServiceError
-from keyturn.manifests.document import Object
-from keyturn.manifests.metadata import annotations
+from keyturn.kube.kinds.registry import KINDS
+from keyturn.kube.kinds.rolling import RollingWorkload
+from keyturn.kube.kinds.workload import Listing
+from keyturn.kube.managed_fields import FieldManager
+from keyturn.kube.metadata import annotations
+from keyturn.kube.objects import Object
+from keyturn.kube.refs import ref_of
+from keyturn.kube.resources import ARGO_APPLICATION, ARGO_PROJECT, CONFIG_MAP, SECRET
 from keyturn.render.provenance import ANNOTATION, Origin, read_origins
-from keyturn.sources.choose import Stores
-from keyturn.sources.rules import ForbiddenError, check_path
-from keyturn.sources.store import Address, NotFoundError, Secret, read_all
-from keyturn.sources.vault import VaultStore
-from keyturn.sources.vault.versions import latest_version
+from keyturn.stores.registry import Stores
+from keyturn.stores.rules import ForbiddenError, check_path
+from keyturn.stores.store import Address, NotFoundError, Secret, read_all
+from keyturn.stores.vault import VaultStore
+from keyturn.stores.vault.versions import latest_version
 
 REFRESH = "argocd.argoproj.io/refresh"
 # From Argo CD 3.6, it keeps a request that is made during a refresh from being dropped.
@@ -38,10 +43,13 @@ REFRESH_TIME = "argocd.argoproj.io/refresh-timestamp"
 REQUESTED = "keyturn.dev/refresh-requested-for"
 REQUESTS = Counter("keyturn_argocd_refreshes", "Hard refreshes that were asked of Argo CD")
 
-_APPLICATIONS = Resource("argoproj.io/v1alpha1", "Application", "applications", True)
-_PROJECTS = Resource("argoproj.io/v1alpha1", "AppProject", "appprojects", True)
-_WORKLOADS = (("apps", "Deployment"), ("apps", "StatefulSet"), ("apps", "DaemonSet"), ("batch", "CronJob"))
-_KINDS = {("", "Secret"), ("", "ConfigMap"), *_WORKLOADS}
+# The workloads that people render. Pods, ReplicaSets and Jobs are mostly made by these, and are too many to watch.
+_WORKLOADS = [
+    kind.resource
+    for kind in KINDS
+    if kind.listing is Listing.ALWAYS and (issubclass(kind, RollingWorkload) or kind.intermediate)
+]
+_KINDS = {(resource.group, resource.kind) for resource in (SECRET, CONFIG_MAP, *_WORKLOADS)}
 _MAX_PATHS = 500
 _BUSY_SECONDS = 5
 
@@ -63,11 +71,10 @@ class _Refresher:
     def __init__(self, manager: Manager, argocd: Installation, interval: float) -> None:
         self._manager, self._argocd, self._interval = manager, argocd, interval
         places = frozenset() if "*" in argocd.others else argocd.others | {argocd.namespace}
-        self._applications = manager.cache(Watched(_APPLICATIONS, optional=True, slim=_slim_application), places)
+        self._applications = manager.cache(Watched(ARGO_APPLICATION, optional=True, slim=_slim_application), places)
         self._rendered = {watched.kind: manager.cache(watched) for watched in (SECRETS, CONFIG_MAPS)}
-        for group, kind in _WORKLOADS:
-            resource = Resource(f"{group}/v1", kind, f"{kind.lower()}s", True)
-            self._rendered[kind] = manager.cache(
+        for resource in _WORKLOADS:
+            self._rendered[resource.kind] = manager.cache(
                 Watched(resource, metadata_only=True, optional=True, slim=_slim_record)
             )
         # By uid. An ApplicationSet takes the annotation off again, unless it is told to preserve it.
@@ -130,14 +137,11 @@ class _Refresher:
         if home == self._argocd.namespace:
             return True
         try:
-            if not application["project"].strip("."):
-                return False
-            project = await self._manager.client.call(
-                _PROJECTS.call("get", self._argocd.namespace, application["project"])
-            )
+            project = await self._manager.client.get(ARGO_PROJECT.ref(self._argocd.namespace, application["project"]))
         except ServiceError as error:
-            if not isinstance(error, NotFound):
-                self._manager.events.warning(application, "RefreshFailed", error.message)
+            self._manager.events.warning(application, "RefreshFailed", error.message)
+            return False
+        if project is None:
             return False
         spec, target = project.get("spec") or {}, application["destination"].get("namespace") or ""
         targets = [str(each.get("namespace") or "") for each in spec.get("destinations") or ()]
@@ -180,9 +184,8 @@ class _Refresher:
             REFRESH_TIME: datetime.now(UTC).isoformat().replace("+00:00", "Z"),
             REQUESTED: msgspec.json.encode(requested).decode(),
         }
-        call = _APPLICATIONS.call("patch", metadata["namespace"], metadata["name"])
         patch = {"metadata": {"resourceVersion": metadata["resourceVersion"], "annotations": notes}}
-        await self._manager.client.call(call, {"fieldManager": "keyturn-argocd"}, patch, "application/merge-patch+json")
+        await self._manager.client.patch(ref_of(application), patch, FieldManager.ARGOCD)
         self._requested[metadata["uid"]] = requested
         REQUESTS.inc()
         self._manager.events.normal(application, "RefreshRequested", f"there is a new version of {', '.join(due)}")
@@ -216,7 +219,7 @@ def _fits(name: str, pattern: str) -> bool:
     """As in Argo CD: a glob, or between slashes a regular expression."""
     if len(pattern) < 2 or not (pattern.startswith("/") and pattern.endswith("/")):
         return fnmatchcase(name, pattern)
-    compiled = golang.regex(pattern[1:-1])
+    compiled = go.regex(pattern[1:-1])
     return compiled is not None and compiled.search(name) is not None
 
 

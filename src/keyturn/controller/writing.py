@@ -5,14 +5,11 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from keyturn.cluster.client import Client
-from keyturn.delivery.desired import Desired
-from keyturn.delivery.diff import Verb, diff
-from keyturn.delivery.options import Options
-from keyturn.delivery.plan import Plan, Scope, draft, finish
-from keyturn.delivery.stored import Stored
-from keyturn.delivery.survey import survey
-from keyturn.delivery.write import Writer
+from keyturn.delivery import Writer
 from keyturn.errors import KeyturnError
+from keyturn.kube.live_object import LiveObject
+from keyturn.live import read_snapshot
+from keyturn.plan import Desired, Options, Plan, PlanScope, Verb, diff, draft, finish
 
 _FREE_WRITES = 5
 _MAX_PAUSE = 300
@@ -23,24 +20,24 @@ class Refused(KeyturnError):
     """The write would break a consumer, or take what is another's. Nothing was written."""
 
 
-async def plan_write(client: Client, desired: Desired, live: Stored | None, options: Options) -> Plan | None:
+async def plan_write(client: Client, desired: Desired, live: LiveObject | None, options: Options) -> Plan | None:
     """None if there is nothing to write, which costs no call. Raises Refused."""
     if diff(desired, live, options).verb is Verb.NONE:
         return None
     # Who restarts, and when, is not decided here, so what forbids only a restart does not hold up the write.
     no_steps = replace(options, skip=("*",))
-    snapshot = await survey(client, {desired.ref}, [live] if live else [])
+    snapshot = await read_snapshot(client, {desired.ref}, [live] if live else [])
     now = snapshot.objects[desired.ref]
     if now and not (live and live.uid == now.uid):
         raise Refused(f"something else has just made {desired.ref.qualified}")
-    plan = finish(draft(snapshot, Scope(frozenset({desired.ref})), no_steps, [desired]))
+    plan = finish(draft(snapshot, PlanScope(frozenset({desired.ref})), no_steps, [desired]))
     if plan.refusals:
         raise Refused("; ".join(refusal.message for refusal in plan.refusals))
     plan.options = options
     return plan if plan.writes else None
 
 
-async def write(client: Client, plan: Plan) -> Stored | None:
+async def write(client: Client, plan: Plan) -> LiveObject | None:
     """The object as it now is."""
     writer, (found,) = Writer(client, plan), plan.writes
     if found.live and found.verb is Verb.DELETE:
@@ -50,7 +47,7 @@ async def write(client: Client, plan: Plan) -> Stored | None:
     return writer.written[found.ref]
 
 
-class Pace:
+class WriteLimiter:
     """Slows the writes to an object that something keeps changing back, so that a fight costs little."""
 
     def __init__(self) -> None:

@@ -1,13 +1,14 @@
-"""Signs that a new Pod is not coming up. Status messages can quote a value, so only reasons and codes are used."""
+"""Signs that a new Pod is not coming up. A status message can quote a value, so only reasons and codes are reported."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from keyturn.consumers.workloads import Workload, conditions, holds
-from keyturn.delivery.starts import container_statuses
-from keyturn.manifests.document import Object
+from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.metadata import conditions, has_condition
+from keyturn.kube.objects import Object
+from keyturn.kube.pods import container_statuses
 
-_STUCK = (
+_FAILED_STARTS = (
     "CrashLoopBackOff",
     "CreateContainerConfigError",
     "CreateContainerError",
@@ -17,41 +18,45 @@ _STUCK = (
     "InvalidImageName",
 )
 # One crash can be bad luck. The second restart comes about 10 s after it.
-_RESTARTS = 2
+_LASTING_RESTARTS = 2
 
 
-class Trouble(NamedTuple):
+class PodProblem(NamedTuple):
+    """Something that is wrong with one of a Pod's containers."""
+
     description: str
-    # Past waiting for.
-    settled: bool
+    # Whether it has happened often enough that waiting will not help.
+    is_lasting: bool
 
 
-def trouble(pod: Object) -> Trouble | None:
+def pod_problem(pod: Object) -> PodProblem | None:
+    """Return the problem of the Pod's first container that has crashed or cannot start, if any has."""
     for status in container_statuses(pod):
         state, restarts = status.get("state") or {}, status.get("restartCount", 0)
-        waiting = (state.get("waiting") or {}).get("reason")
-        code = (state.get("terminated") or {}).get("exitCode")
-        if waiting in _STUCK:
-            sign = f"is in {waiting}"
-        elif code or (code is not None and restarts and not status.get("ready")):
-            sign = f"exited with status {code}"
-        elif restarts and not status.get("ready") and "terminated" not in state:
+        waiting_for = (state.get("waiting") or {}).get("reason")
+        exit_code = (state.get("terminated") or {}).get("exitCode")
+        is_restarting = restarts > 0 and not status.get("ready")
+        if waiting_for in _FAILED_STARTS:
+            sign = f"is in {waiting_for}"
+        elif exit_code or (exit_code is not None and is_restarting):
+            sign = f"exited with status {exit_code}"
+        elif is_restarting and "terminated" not in state:
             sign = "restarted and is not ready"
         else:
             continue
-        return Trouble(f"container {status['name']} of Pod {pod['metadata']['name']} {sign}", restarts >= _RESTARTS)
+        description = f"container {status['name']} of Pod {pod['metadata']['name']} {sign}"
+        return PodProblem(description, is_lasting=restarts >= _LASTING_RESTARTS)
     return None
 
 
-def delay(workload: Workload, pods: Iterable[Object]) -> str:
-    """Why there is no new Pod to judge. A node or some quota may yet turn up, so this alone is no failure."""
-    if holds(workload.body, "ReplicaFailure"):
+def why_no_pod(workload: Workload, pods: Iterable[Object]) -> str:
+    """Return the end of a message that says why no new Pod runs, or nothing if there is no known reason.
+
+    A node or some quota may yet turn up, so this alone is not a failure.
+    """
+    if has_condition(workload.body, "ReplicaFailure"):
         return "; its Pods cannot be created (see the ReplicaSet's events)"
     for pod in pods:
         if conditions(pod).get("PodScheduled", {}).get("reason") == "Unschedulable":
             return f"; no node has room for {pod['metadata']['name']}"
     return ""
-
-
-def restart_count(pod: Object) -> int:
-    return sum(status.get("restartCount", 0) for status in container_statuses(pod))

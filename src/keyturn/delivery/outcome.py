@@ -7,18 +7,16 @@ from enum import StrEnum
 from typing import TypeAlias
 
 from keyturn.cluster.client import Client
-from keyturn.consumers.objects import Ref
-from keyturn.delivery.diff import Diff
-from keyturn.delivery.plan import Plan
-from keyturn.delivery.steps import Step
-from keyturn.delivery.verdicts import Reading, Verdict
 from keyturn.errors import KeyturnError
+from keyturn.kube.refs import Ref
+from keyturn.plan import Diff, Plan, Step
+from keyturn.verdicts import KeyStatus, Verdict
 
 # Told what is happening to which object, as it happens.
 Progress: TypeAlias = Callable[[Ref | None, str], None]
 
 
-class State(StrEnum):
+class StepState(StrEnum):
     DONE = "done"
     SKIPPED = "skipped"
     # Nothing is wrong with the new value, but some Pods could not be replaced.
@@ -28,9 +26,9 @@ class State(StrEnum):
 
 
 @dataclass(slots=True)
-class Result:
+class StepResult:
     step: Step
-    state: State
+    state: StepState
     detail: str = ""
 
 
@@ -45,6 +43,9 @@ class Delivery:
     # Workloads whose new Pods look unwell. While there is one, no further rollout starts.
     troubled: set[Ref] = field(default_factory=set)
 
+    def note_health(self, ref: Ref, is_well: bool) -> None:
+        (self.troubled.discard if is_well else self.troubled.add)(ref)
+
     @property
     def time_left(self) -> float:
         return self.deadline - time.monotonic()
@@ -56,9 +57,9 @@ class Outcome:
     written: list[Diff] = field(default_factory=list)
     # Sent, with no answer that says whether they landed.
     unsure: list[Diff] = field(default_factory=list)
-    results: list[Result] = field(default_factory=list)
+    results: list[StepResult] = field(default_factory=list)
     # As last seen.
-    readings: list[Reading] = field(default_factory=list)
+    readings: list[KeyStatus] = field(default_factory=list)
     # What cut the run short.
     error: KeyturnError | None = None
     notes: list[str] = field(default_factory=list)
@@ -69,17 +70,17 @@ class Outcome:
         return [found for found in self.plan.writes if found.ref not in written]
 
     @property
-    def behind(self) -> list[Reading]:
+    def behind(self) -> list[KeyStatus]:
         return [reading for reading in self.readings if reading.verdict is not Verdict.CURRENT]
 
     @property
     def delivered(self) -> bool:
         """Every step finished, and no container is known to be stale but those skipped by choice."""
-        skipped = {result.step.workload.ref for result in self.results if result.state is State.SKIPPED}
+        skipped = {result.step.workload.ref for result in self.results if result.state is StepState.SKIPPED}
         stale = [reading for reading in self.readings if reading.verdict is Verdict.STALE and self.plan.is_due(reading)]
         return (
             self.error is None
-            and all(result.state in (State.DONE, State.SKIPPED) for result in self.results)
+            and all(result.state in (StepState.DONE, StepState.SKIPPED) for result in self.results)
             and all(reading.workload.ref in skipped for reading in stale)
         )
 
@@ -87,4 +88,6 @@ class Outcome:
     def beyond_doubt(self) -> bool:
         """What --strict asks for: nothing skipped, unconfirmed or outside the model."""
         outside = any(read.object in self.plan.scope.objects for _, read in self.plan.outside)
-        return self.delivered and not self.behind and not outside and all(r.state is State.DONE for r in self.results)
+        return (
+            self.delivered and not self.behind and not outside and all(r.state is StepState.DONE for r in self.results)
+        )

@@ -9,18 +9,19 @@ from contextlib import suppress
 from dataclasses import replace
 from http import HTTPStatus
 
-from keyturn.cluster.client import CONNECTIONS, Client
-from keyturn.cluster.refusals import ApiError, Conflict, NotFound
-from keyturn.consumers.objects import Contents, Ref
-from keyturn.delivery import tracking
-from keyturn.delivery.diff import Diff, Verb, diff
-from keyturn.delivery.plan import Plan
-from keyturn.delivery.stored import TRACKER, Stored
-from keyturn.delivery.tracking import KEY_FIELD, RECORD, Change, key_secret
+from keyturn.cluster.client import Client
+from keyturn.cluster.errors import ApiError, Conflict, NotFound
+from keyturn.cluster.transport import CONNECTIONS
 from keyturn.errors import KeyturnError, ServiceError
-from keyturn.manifests.data import DATA_FIELDS
-from keyturn.manifests.document import Object
-from keyturn.manifests.metadata import LAST_APPLIED
+from keyturn.history import KEY_FIELD, Change, key_secret
+from keyturn.history import record as tracking
+from keyturn.kube.data import DATA_FIELDS, Contents
+from keyturn.kube.live_object import LiveObject
+from keyturn.kube.managed_fields import FieldManager
+from keyturn.kube.objects import Object
+from keyturn.kube.refs import Ref
+from keyturn.kube.well_known import LAST_APPLIED, RECORD
+from keyturn.plan import Diff, Plan, Verb, diff
 from keyturn.values import Value
 
 _TRIES = 3
@@ -42,7 +43,7 @@ class Writer:
         self._plan = plan
         self._keys: dict[str, Value] = {}
         # None for an object that was deleted.
-        self.written: dict[Ref, Stored | None] = {}
+        self.written: dict[Ref, LiveObject | None] = {}
         # Sent, with no answer that says whether it landed.
         self.unsure: set[Ref] = set()
 
@@ -59,16 +60,16 @@ class Writer:
         await self._pass_the_starts()
         await self._write_each(objects)
 
-    async def mark(self, stored: Stored, changes: Mapping[str, Change], extra: Object | None = None) -> Stored:
+    async def mark(self, stored: LiveObject, changes: Mapping[str, Change], extra: Object | None = None) -> LiveObject:
         """Rewrite only the record, and whatever `extra` patches. Fails if the object has changed since it was read."""
         contents = Contents({}) if extra else stored.contents
         key = await self._fingerprint_key(stored.ref.namespace)
         record = tracking.record(stored.ref, contents, changes, key, self._client.clock.now())
         return await write_record(self._client, stored, record, extra)
 
-    async def delete(self, stored: Stored) -> None:
+    async def delete(self, stored: LiveObject) -> None:
         with suppress(NotFound):
-            await self._client.delete(*stored.ref, stored.uid)
+            await self._client.delete(stored.ref, stored.uid)
         self.written[stored.ref] = None
 
     def _is_read(self, found: Diff) -> bool:
@@ -115,8 +116,8 @@ class Writer:
                 return
             except Conflict:
                 # A label edit, or an earlier try of ours that did land, is no reason to stop.
-                body = await self._client.get(*planned.ref)
-                found = diff(planned.desired, Stored(planned.ref, body) if body else None, self._plan.options)
+                body = await self._client.get(planned.ref)
+                found = diff(planned.desired, LiveObject(planned.ref, body) if body else None, self._plan.options)
                 if not tries_left or found.refusals or not set(found.keys) <= set(planned.keys):
                     raise
 
@@ -132,7 +133,7 @@ class Writer:
             if found.adopted or found.strips_last_applied:
                 self.written[found.ref] = await self._take_over(stored, found.adopted)
 
-    async def _empty_or_delete(self, found: Diff, live: Stored) -> None:
+    async def _empty_or_delete(self, found: Diff, live: LiveObject) -> None:
         """Deleting an object would delete the record that lets a killed run finish, so its readers move first."""
         if not any(reading.read.source.object == found.ref for step in self._plan.steps for reading in step.due):
             await self.delete(live)
@@ -140,7 +141,7 @@ class Writer:
             emptied = dict.fromkeys(DATA_FIELDS[found.ref.kind])
             self.written[found.ref] = await self.mark(live, self._changes(found), emptied)
 
-    async def _apply(self, found: Diff, *, dry_run: bool = False) -> Stored:
+    async def _apply(self, found: Diff, *, dry_run: bool = False) -> LiveObject:
         ref, live, desired, after = found.ref, found.live, found.desired, found.after or Contents({})
         metadata = {
             "name": ref.name,
@@ -161,7 +162,7 @@ class Writer:
         for section in ("labels", "annotations"):
             if not metadata[section]:
                 del metadata[section]
-        return Stored(ref, await self._client.apply(body, self._plan.options.manager, dry_run=dry_run))
+        return LiveObject(ref, await self._client.apply(body, self._plan.options.manager, dry_run=dry_run))
 
     def _changes(self, found: Diff) -> dict[str, Change]:
         live, now = found.live, self._client.clock.now()
@@ -170,7 +171,7 @@ class Writer:
         key = self._keys[found.ref.namespace]
         return found.history_after(tracking.history(live, key, now) if live else {}, change, key)
 
-    async def _take_over(self, stored: Stored, keys: Collection[str]) -> Stored:
+    async def _take_over(self, stored: LiveObject, keys: Collection[str]) -> LiveObject:
         """Force takes only the keys that it changes. The rest are taken by editing managedFields."""
         entries = []
         for entry in stored.metadata["managedFields"]:
@@ -187,7 +188,9 @@ class Writer:
             "managedFields": entries,
             "annotations": {LAST_APPLIED: None},
         }
-        return Stored(stored.ref, await self._client.merge(*stored.ref, {"metadata": metadata}, TRACKER))
+        return LiveObject(
+            stored.ref, await self._client.patch(stored.ref, {"metadata": metadata}, FieldManager.TRACKER)
+        )
 
     async def _fingerprint_key(self, namespace: str) -> Value:
         key = self._keys.get(namespace) or self._plan.snapshot.fingerprint_key(namespace)
@@ -196,12 +199,12 @@ class Writer:
         return key
 
 
-async def write_record(client: Client, stored: Stored, record: str, extra: Object | None = None) -> Stored:
+async def write_record(client: Client, stored: LiveObject, record: str, extra: Object | None = None) -> LiveObject:
     patch = {"metadata": {"resourceVersion": str(stored.version), "annotations": {RECORD: record}}, **(extra or {})}
-    return Stored(stored.ref, await client.merge(*stored.ref, patch, TRACKER))
+    return LiveObject(stored.ref, await client.patch(stored.ref, patch, FieldManager.TRACKER))
 
 
-async def make_key_secret(client: Client, namespace: str) -> Stored:
+async def make_key_secret(client: Client, namespace: str) -> LiveObject:
     """The namespace's Secret with a fingerprint key in it: a new one, unless there is one by now."""
     ref = key_secret(namespace)
     new = {
@@ -211,10 +214,10 @@ async def make_key_secret(client: Client, namespace: str) -> Stored:
         "data": {KEY_FIELD: base64.b64encode(secrets.token_bytes(32)).decode()},
     }
     try:
-        body: Object | None = await client.create(new, TRACKER)
+        body: Object | None = await client.create(new, FieldManager.TRACKER)
     except Conflict:
-        body = await client.get(*ref)
-    if body and (holder := Stored(ref, body)).contents.data.get(KEY_FIELD):
+        body = await client.get(ref)
+    if body and (holder := LiveObject(ref, body)).contents.data.get(KEY_FIELD):
         return holder
     raise ServiceError(f"{ref.qualified} holds no key; delete it, and Keyturn makes a new one")
 
@@ -223,7 +226,7 @@ def with_pending(changes: Mapping[str, Change], keys: Collection[str], pending: 
     return {key: replace(change, pending=pending) if key in keys else change for key, change in changes.items()}
 
 
-def verify(found: Diff, stored: Stored | None) -> None:
+def verify(found: Diff, stored: LiveObject | None) -> None:
     """Raises unless the object holds the input's keys, byte for byte, and none that were to go."""
     held = stored.contents.data if stored else {}
     wrong = [

@@ -4,18 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from keyturn.consumers.containers import Container, containers
-from keyturn.consumers.faults import Fault
-from keyturn.consumers.objects import KeyRef, Ref
-from keyturn.consumers.volumes import File
-from keyturn.consumers.workloads import Workload
+from keyturn.consumers import Container, Fault, File, containers
 from keyturn.errors import Location
 from keyturn.explain.readers import Reader, readers
 from keyturn.explain.scene import Scene, locate
 from keyturn.explain.values import Censor, Shown
 from keyturn.explain.workload import earlier_files, earlier_variables, file_source, variable_source
-from keyturn.manifests.data import DATA_FIELDS
-from keyturn.manifests.metadata import LAST_APPLIED, annotations
+from keyturn.kube.data import DATA_FIELDS
+from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.metadata import annotations
+from keyturn.kube.refs import KeyRef, Ref
+from keyturn.kube.well_known import LAST_APPLIED
 
 
 @dataclass(slots=True)

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from keyturn.checks.findings import some
-from keyturn.consumers.containers import containers
-from keyturn.consumers.objects import Catalog, KeyRef, Ref
-from keyturn.delivery.standing import Status
-from keyturn.delivery.stored import Stored
-from keyturn.delivery.verdicts import WORST_FIRST, Verdict
+from keyturn.consumers import Catalog, containers
 from keyturn.explain.origins import Origins, RecordedOrigins, StoreKey
 from keyturn.explain.readers import Reader, readers, status_readers, worst
 from keyturn.explain.scene import Scene
 from keyturn.explain.workload import literal_origins
+from keyturn.kube.live_object import LiveObject
+from keyturn.kube.refs import KeyRef, Ref
+from keyturn.plan import Status
+from keyturn.verdicts import WORST_FIRST, Verdict
 
 
 @dataclass(slots=True, repr=False)
@@ -72,7 +72,7 @@ def scene_map(scene: Scene) -> Map:
     return Map(scene.subject.qualified, routes, True, scene.notes)
 
 
-def status_map(title: str, status: Status, objects: Mapping[Ref, Stored | None], notes: list[str]) -> Map:
+def status_map(title: str, status: Status, objects: Mapping[Ref, LiveObject | None], notes: list[str]) -> Map:
     found = status_readers(status)
     catalog = {ref: stored.contents if stored else None for ref, stored in objects.items()}
     return Map(title, _routes(objects, found, catalog, RecordedOrigins(objects, [])), False, notes)

@@ -4,17 +4,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
-from keyturn.consumers.described import AVP_PATH, Described, is_unresolved
-from keyturn.consumers.objects import KeyRef, Ref
-from keyturn.consumers.workloads import Workload
-from keyturn.delivery.stored import Stored
+from keyturn.consumers import AVP_PATH, Described, is_unresolved
 from keyturn.errors import InputError
-from keyturn.manifests.data import DATA_FIELDS
-from keyturn.manifests.document import FieldPath, Object
-from keyturn.manifests.fields import leaves
-from keyturn.manifests.shapes import mapping
+from keyturn.kube.data import DATA_FIELDS
+from keyturn.kube.fields import leaves
+from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.live_object import LiveObject
+from keyturn.kube.objects import FieldPath, Object, mapping
+from keyturn.kube.refs import KeyRef, Ref
 from keyturn.render import provenance
-from keyturn.render.language.syntax import Placeholder, find_placeholders, parse_placeholder
+from keyturn.render.placeholders.syntax import Placeholder, find_placeholders, parse_placeholder
 
 
 class StoreKey(NamedTuple):
@@ -99,7 +98,7 @@ class WrittenOrigins:
 class RecordedOrigins:
     """Goes by the annotation that rendering leaves. `lineage` is a workload and its owners, or None if unreadable."""
 
-    def __init__(self, objects: Mapping[Ref, Stored | None], lineage: Sequence[Object] | None) -> None:
+    def __init__(self, objects: Mapping[Ref, LiveObject | None], lineage: Sequence[Object] | None) -> None:
         self._objects, self._lineage = objects, lineage
 
     def of_key(self, key: KeyRef) -> Origin:

@@ -5,18 +5,15 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from keyturn.consumers.containers import Container, Read, containers
-from keyturn.consumers.objects import Catalog, Contents, KeyRef, Ref
-from keyturn.consumers.volumes import File
-from keyturn.consumers.workloads import Workload
-from keyturn.delivery.plan import Plan, Scope
-from keyturn.delivery.standing import Status
-from keyturn.delivery.steps import Step, decide, idle
-from keyturn.delivery.tracking import PLANNED
-from keyturn.delivery.verdicts import WORST_FIRST, Reading, Verdict, assess
+from keyturn.consumers import Catalog, Container, File, Read, containers
 from keyturn.explain.scene import Scene
-from keyturn.manifests.data import is_key
+from keyturn.history import PLANNED
+from keyturn.kube.data import Contents, is_key
+from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.refs import KeyRef, Ref
+from keyturn.plan import Plan, PlanScope, Status, Step, decide, idle
 from keyturn.values import Value
+from keyturn.verdicts import WORST_FIRST, KeyStatus, Verdict, assess
 
 # Stands for the keys of an object that the input does not list. No real key can have this name.
 ANY_KEY = "*"
@@ -38,7 +35,7 @@ class Reader:
     # What delivery would do to the workload: if this key changed, or for a status, to bring it up to date.
     step: Step | None = None
     # One for each Pod in which the container has started.
-    readings: list[Reading] = field(default_factory=list)
+    readings: list[KeyStatus] = field(default_factory=list)
 
     @property
     def into(self) -> str:
@@ -71,9 +68,9 @@ def readers(scene: Scene, refs: Collection[Ref]) -> list[Reader]:
     catalog = _with_stand_ins(scene.catalog, refs, consumers)
     # Delivery is asked about a change to every key, and then decides on each key's readings alone.
     histories = {ref: dict.fromkeys(contents.data, PLANNED) for ref in refs if (contents := catalog.get(ref))}
-    planned = list(assess(snapshot, catalog, histories, options))
-    plan = Plan(snapshot, Scope(frozenset(refs)), options, [], catalog, histories, planned)
-    due: dict[tuple[Ref, KeyRef], list[Reading]] = defaultdict(list)
+    planned = list(assess(snapshot, catalog, histories, options.rereads))
+    plan = Plan(snapshot, PlanScope(frozenset(refs)), options, [], catalog, histories, planned)
+    due: dict[tuple[Ref, KeyRef], list[KeyStatus]] = defaultdict(list)
     for reading in filter(plan.is_due, planned):
         due[reading.workload.ref, reading.read.source].append(reading)
 

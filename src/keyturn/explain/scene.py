@@ -5,16 +5,17 @@ from dataclasses import dataclass, field
 
 from keyturn.checks.promises import promises
 from keyturn.checks.uses import Use, uses
-from keyturn.consumers.described import Described, describe
-from keyturn.consumers.objects import Catalog, Ref, ref_of
-from keyturn.consumers.workloads import TEMPLATE_PATHS, Workload
-from keyturn.delivery.options import Options
-from keyturn.delivery.snapshot import Snapshot
-from keyturn.delivery.verdicts import Reading
+from keyturn.consumers import Catalog, Described, describe
 from keyturn.errors import InputError, Location
 from keyturn.explain.origins import Origins, WrittenOrigins
 from keyturn.explain.subject import find
-from keyturn.manifests.document import Document, FieldPath
+from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.objects import FieldPath
+from keyturn.kube.refs import Ref, ref_of
+from keyturn.manifests.document import Document
+from keyturn.plan import Options
+from keyturn.snapshot import Snapshot
+from keyturn.verdicts import KeyStatus
 
 
 @dataclass(repr=False)
@@ -29,7 +30,7 @@ class Scene:
     workload: Workload | None
     documents: Mapping[Ref, Document] = field(default_factory=dict)
     # The verdicts on containers that have started.
-    readings: list[Reading] = field(default_factory=list)
+    readings: list[KeyStatus] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     uses: list[Use] = field(default_factory=list)
 
@@ -45,7 +46,7 @@ class Scene:
 def locate(workload: Workload, path: FieldPath) -> Location | None:
     """Where a field of the Pod's spec is written."""
     document = workload.document
-    return document.locate(*TEMPLATE_PATHS[workload.ref.kind], "spec", *path) if document else None
+    return document.locate(*workload.template_path, "spec", *path) if document else None
 
 
 def from_input(

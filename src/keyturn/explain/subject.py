@@ -2,23 +2,21 @@
 
 from collections.abc import Collection
 
-from keyturn.consumers.objects import Ref
-from keyturn.consumers.workloads import TEMPLATE_PATHS
-from keyturn.delivery.options import kind_name
 from keyturn.errors import InputError, did_you_mean
-from keyturn.manifests.data import DATA_FIELDS, is_name
+from keyturn.kube.kinds.registry import KINDS, typed_kind
+from keyturn.kube.refs import Ref, is_name
+from keyturn.kube.resources import CONFIG_MAP, SECRET
 
-_KINDS = {kind.lower(): kind for kind in (*DATA_FIELDS, *TEMPLATE_PATHS)}
-_KINDS |= {"po": "Pod", "cj": "CronJob", "rc": "ReplicationController"}
+_KINDS = {each.kind.lower(): each for each in (SECRET, CONFIG_MAP, *(kind.resource for kind in KINDS))}
 
 
 def parse(typed: str) -> Ref:
     """Its namespace is left empty."""
     kind, _, name = typed.partition("/")
-    if kind_name(kind) not in _KINDS or not is_name(name):
-        kinds = ", ".join(kind.lower() for kind in dict.fromkeys(_KINDS.values()))
+    if typed_kind(kind) not in _KINDS or not is_name(name):
+        kinds = ", ".join(_KINDS)
         raise InputError(f"name what to explain as KIND/NAME, before any INPUT; KIND is one of {kinds}")
-    return Ref(_KINDS[kind_name(kind)], "", name)
+    return _KINDS[typed_kind(kind)].ref("", name)
 
 
 def find(subject: Ref, present: Collection[Ref], *, any_namespace: bool) -> Ref:

@@ -8,10 +8,10 @@ from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import quote, quote_plus
 
-from keyturn.consumers.environment import Part, Unknown, content
-from keyturn.consumers.objects import KeyRef
+from keyturn.consumers import Part, Unknown, content
 from keyturn.explain.origins import PLAIN, Origin, StoreKey
 from keyturn.explain.scene import Scene
+from keyturn.kube.refs import KeyRef
 from keyturn.values import Value
 
 # A shorter value of a Secret, such as `admin` or `5432`, turns up in other text by chance.

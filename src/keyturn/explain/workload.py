@@ -4,21 +4,26 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from keyturn.consumers.containers import Container, containers
-from keyturn.consumers.environment import Argument, Variable
-from keyturn.consumers.faults import Fault
-from keyturn.consumers.objects import KeyRef, Ref
-from keyturn.consumers.outside import Outside, outside_reads
-from keyturn.consumers.volumes import Entry, File
-from keyturn.consumers.workloads import Workload
-from keyturn.delivery.verdicts import Verdict
+from keyturn.consumers import (
+    Argument,
+    Container,
+    Entry,
+    Fault,
+    File,
+    UnmodelledRead,
+    Variable,
+    containers,
+    unmodelled_reads,
+)
 from keyturn.errors import Location
 from keyturn.explain.origins import PLAIN, Origin, merged
 from keyturn.explain.readers import place, worst
 from keyturn.explain.scene import Scene, locate
 from keyturn.explain.values import Censor, Shown
-from keyturn.manifests.document import Object
-from keyturn.manifests.shapes import at, text
+from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.objects import Object, at, text
+from keyturn.kube.refs import KeyRef, Ref
+from keyturn.verdicts import Verdict
 
 
 @dataclass(slots=True)
@@ -61,7 +66,7 @@ class ContainerView:
 class WorkloadView:
     ref: Ref
     containers: list[ContainerView]
-    outside: list[Outside] = field(default_factory=list)
+    outside: list[UnmodelledRead] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -79,7 +84,7 @@ def explain_workload(scene: Scene, workload: Workload, *, reveal: bool) -> Workl
     notes = [f"{ref} is not in the input, so its keys are unknown" for ref in unknown if not scene.is_live]
     if paths := scene.origins.paths(workload.ref):
         notes.append(f"it was rendered from {', '.join(paths)}, so each of its literals counts as a secret")
-    return WorkloadView(workload.ref, views, list(outside_reads(pod, namespace)), [*notes, *scene.notes])
+    return WorkloadView(workload.ref, views, list(unmodelled_reads(pod, namespace)), [*notes, *scene.notes])
 
 
 def variable_source(variable: Variable, pod: Object) -> str:

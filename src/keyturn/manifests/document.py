@@ -2,16 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from keyturn.errors import Location
+from keyturn.kube.objects import FieldPath, Object
 from keyturn.values import Value
 
 if TYPE_CHECKING:
     from keyturn.manifests.stream import Source
-
-Object: TypeAlias = dict[str, Any]
-FieldPath: TypeAlias = tuple[str | int, ...]
 
 
 class Varying(NamedTuple):

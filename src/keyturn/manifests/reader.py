@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 from keyturn.errors import InputError, Location
-from keyturn.manifests.document import Document, FieldPath
+from keyturn.kube.objects import FieldPath
+from keyturn.manifests.document import Document
 from keyturn.manifests.stream import Skip, Source, read_sources
 
 

@@ -9,12 +9,13 @@ import struct
 from decimal import Decimal
 from typing import TypeAlias
 
-from keyturn.manifests.data import decode_base64
+from keyturn.go.syntax import INT64
+from keyturn.kube.data import decode_base64
 
 Scalar: TypeAlias = str | int | float | bool | None
 
 TAG = "tag:yaml.org,2002:"
-INT64 = range(-(2**63), 2**63)
+
 # What YAML forbids or takes for a line break, though JSON lets it through.
 UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _SPELLINGS: list[tuple[Scalar, str]] = [

@@ -9,7 +9,8 @@ from typing import Any
 import yaml
 
 from keyturn.errors import InputError
-from keyturn.manifests.document import Document, Object
+from keyturn.kube.objects import Object
+from keyturn.manifests.document import Document
 from keyturn.manifests.scalars import TAG, read_plain
 from keyturn.manifests.splice import splice
 from keyturn.manifests.stream import Source

@@ -6,7 +6,7 @@ Without a cluster, a rule that needs a look-up gives an error result. None of th
 from dataclasses import replace
 
 from keyturn.errors import KeyturnError
-from keyturn.manifests.document import Object
+from keyturn.kube.objects import Object
 from keyturn.policy.lookups import Cluster
 from keyturn.policy.mutation import Mutation
 from keyturn.policy.objects import as_written

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-from keyturn.manifests.fields import REMOVE
+from keyturn.kube.fields import REMOVE
 
 Path: TypeAlias = tuple[str, ...]
 

@@ -4,8 +4,9 @@ import base64
 from collections.abc import Collection
 from dataclasses import replace
 
-from keyturn.manifests.data import read_data
-from keyturn.manifests.document import Document, Object
+from keyturn.kube.data import read_data
+from keyturn.kube.objects import Object
+from keyturn.manifests.document import Document
 from keyturn.policy.changes import Path, taking
 from keyturn.policy.objects import as_stored, as_written, is_secret
 from keyturn.policy.once import Marker, marker_name

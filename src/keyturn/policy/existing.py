@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Final
 
 from keyturn.errors import KeyturnError
-from keyturn.manifests.document import Object
+from keyturn.kube.objects import Object
 from keyturn.policy.changes import at
 from keyturn.policy.conditions import Guard
 from keyturn.policy.lookups import Address, Cluster, Reader

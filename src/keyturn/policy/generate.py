@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Final
 
 from keyturn.errors import KeyturnError
-from keyturn.manifests.data import is_name, is_namespace
-from keyturn.manifests.document import Object
+from keyturn.kube.objects import Object
+from keyturn.kube.refs import is_name, is_namespace
 from keyturn.policy import ownership
 from keyturn.policy.changes import at
 from keyturn.policy.conditions import Loop

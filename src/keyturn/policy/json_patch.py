@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import yaml
 
 from keyturn.errors import InputError, Location
-from keyturn.manifests.document import Object
-from keyturn.manifests.fields import REMOVE
+from keyturn.kube.fields import REMOVE
+from keyturn.kube.objects import Object
 from keyturn.manifests.scalars import as_json, read_plain
 from keyturn.manifests.tree import parse as parse_yaml
 from keyturn.policy.braces import Part, Variable

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 from urllib.parse import parse_qsl
 
 from keyturn.errors import KeyturnError
-from keyturn.manifests.document import Object
+from keyturn.kube.objects import Object
 from keyturn.policy.changes import at
 from keyturn.policy.objects import as_stored, is_cluster_scoped, plural
 from keyturn.policy.results import Identity, RuleError

@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any
 
-from keyturn.manifests.data import decode_base64
-from keyturn.manifests.metadata import COPIES
+from keyturn.kube.data import decode_base64
+from keyturn.kube.well_known import OBJECT_COPIES
 from keyturn.policy.jmespath import from_bytes
 from keyturn.values import Value
 
@@ -32,7 +32,7 @@ def masked(body: Any, hidden: Collection[Value], *, keep_data: bool = False) -> 
 
     def walk(node: Any, key: str) -> Any:
         if isinstance(node, dict):
-            return {name: _MASK if name in COPIES else walk(child, name) for name, child in node.items()}
+            return {name: _MASK if name in OBJECT_COPIES else walk(child, name) for name, child in node.items()}
         if isinstance(node, list):
             items = [walk(item, key) for item in node]
             if key == "env":

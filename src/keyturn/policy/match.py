@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING, NamedTuple
 
-from keyturn.manifests.document import Object
+from keyturn.kube.objects import Object
 from keyturn.policy.selectors import check_selector, glob, has_entries, selects
 from keyturn.policy.syntax import Node
 

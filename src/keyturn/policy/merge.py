@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from keyturn.manifests.document import Object
-from keyturn.manifests.fields import REMOVE
+from keyturn.kube.fields import REMOVE
+from keyturn.kube.objects import Object
 from keyturn.policy.jmespath import equal
 from keyturn.policy.patterns import has_anchor, match
 from keyturn.policy.results import RuleError

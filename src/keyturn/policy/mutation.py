@@ -2,7 +2,7 @@
 
 from typing import Any, Final
 
-from keyturn.manifests.document import Object
+from keyturn.kube.objects import Object
 from keyturn.policy.conditions import Loop
 from keyturn.policy.json_patch import JsonPatch
 from keyturn.policy.merge import ANCHORS, merge

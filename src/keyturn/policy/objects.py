@@ -4,9 +4,9 @@ import base64
 import re
 from typing import Any
 
-from keyturn.manifests.data import DATA_FIELDS, decode_base64, is_base64_field, is_key
-from keyturn.manifests.document import Object
-from keyturn.manifests.fields import field_name, strings
+from keyturn.kube.data import DATA_FIELDS, decode_base64, is_base64_field, is_key
+from keyturn.kube.fields import field_name, strings
+from keyturn.kube.objects import Object
 from keyturn.policy.changes import Path, at
 from keyturn.policy.jmespath import to_bytes
 from keyturn.policy.jmespath.go import runes

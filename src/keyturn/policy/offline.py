@@ -5,8 +5,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from keyturn.errors import InputError, Location
-from keyturn.manifests.data import DATA_FIELDS
-from keyturn.manifests.document import Document, Object, Varying
+from keyturn.kube.data import DATA_FIELDS
+from keyturn.kube.objects import Object
+from keyturn.manifests.document import Document, Varying
 from keyturn.policy import chart_keys, ownership
 from keyturn.policy.admission import mutate, validate
 from keyturn.policy.existing import patch_existing

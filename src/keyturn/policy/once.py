@@ -12,8 +12,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 from keyturn.errors import KeyturnError
-from keyturn.manifests.document import Object
-from keyturn.manifests.fields import REMOVE
+from keyturn.kube.fields import REMOVE
+from keyturn.kube.objects import Object
 from keyturn.policy.changes import Path, at, differences, taking
 from keyturn.policy.jmespath import chance
 from keyturn.policy.run import Run, Session

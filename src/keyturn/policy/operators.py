@@ -8,8 +8,8 @@ from fractions import Fraction
 from functools import partial
 from typing import Any, TypeAlias
 
+from keyturn.go.durations import SECOND, parse_duration
 from keyturn.policy.jmespath import ExpressionError, compile, equal
-from keyturn.policy.jmespath.durations import SECOND, parse_duration
 from keyturn.policy.jmespath.quantities import parse_quantity
 from keyturn.policy.queries import as_text
 from keyturn.policy.selectors import Verbatim, glob

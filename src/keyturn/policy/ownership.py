@@ -5,8 +5,8 @@ import json
 import re
 from typing import TypeAlias
 
-from keyturn.manifests.document import Object
-from keyturn.manifests.metadata import COPIES
+from keyturn.kube.objects import Object
+from keyturn.kube.well_known import OBJECT_COPIES
 from keyturn.policy.changes import at
 from keyturn.policy.once import PREFIX as TRANSFORMED
 from keyturn.policy.once import Marker
@@ -72,7 +72,7 @@ def copied(source: Object) -> Object:
     for section in ("labels", "annotations"):
         entries = at(source, ("metadata", section), None) or {}
         metadata[section] = {
-            key: text for key, text in entries.items() if key not in COPIES and not _NOT_COPIED.fullmatch(key)
+            key: text for key, text in entries.items() if key not in OBJECT_COPIES and not _NOT_COPIED.fullmatch(key)
         }
     for name, text in (at(source, ("metadata", "annotations"), None) or {}).items():
         # The copy's values are transformed already, and it is Keyturn that sends them.

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from keyturn.errors import KeyturnError
-from keyturn.manifests.data import DATA_FIELDS
-from keyturn.manifests.document import Object
+from keyturn.kube.data import DATA_FIELDS
+from keyturn.kube.objects import Object
 from keyturn.policy.changes import at, differences, taking
 from keyturn.policy.generate import DesiredSet, Generation, generate
 from keyturn.policy.lookups import Cluster

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from keyturn.manifests.data import DATA_FIELDS
-from keyturn.manifests.document import Object
+from keyturn.kube.data import DATA_FIELDS
+from keyturn.kube.objects import Object
 from keyturn.policy import ownership
 from keyturn.policy.admission import mutate
 from keyturn.policy.changes import at, taking

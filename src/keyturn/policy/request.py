@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from keyturn.manifests.document import Object
+from keyturn.kube.objects import Object
 from keyturn.values import Value
 
 

@@ -5,8 +5,8 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from keyturn.errors import KeyturnError, Location
-from keyturn.manifests.document import Object
-from keyturn.manifests.fields import object_name
+from keyturn.kube.fields import object_name
+from keyturn.kube.objects import Object
 from keyturn.policy.jmespath.limits import MAX_SIZE, TOO_LARGE, size_of
 
 

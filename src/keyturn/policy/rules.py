@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from keyturn.manifests.document import Object
+from keyturn.kube.objects import Object
 
 if TYPE_CHECKING:
     from keyturn.policy.conditions import Guard

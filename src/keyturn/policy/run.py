@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from keyturn.errors import KeyturnError
-from keyturn.manifests.document import Object
+from keyturn.kube.objects import Object
 from keyturn.policy.changes import Path, at, taking
 from keyturn.policy.jmespath import chance
 from keyturn.policy.lookups import Address, Cluster, Reader

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import count
 from typing import Any, TypeAlias
 
-from keyturn.manifests.fields import REMOVE
+from keyturn.kube.fields import REMOVE
 from keyturn.policy.lookups import Reader
 from keyturn.policy.masks import masked
 from keyturn.policy.results import RuleError

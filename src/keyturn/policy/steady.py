@@ -15,9 +15,9 @@ from typing import TypeAlias, TypeVar
 import re2
 
 from keyturn.errors import InputError
-from keyturn.manifests.data import DATA_FIELDS, decode_base64, is_base64_field
-from keyturn.manifests.document import Object
-from keyturn.manifests.fields import field_name
+from keyturn.kube.data import DATA_FIELDS, decode_base64, is_base64_field
+from keyturn.kube.fields import field_name
+from keyturn.kube.objects import Object
 from keyturn.policy.changes import Path, at, taking
 from keyturn.policy.jmespath import from_bytes
 from keyturn.policy.jmespath.chance import Chance, Draw, another, fixed

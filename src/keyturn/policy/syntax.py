@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from keyturn.errors import InputError, Location, did_you_mean
-from keyturn.manifests.document import Document, FieldPath
-from keyturn.manifests.fields import field_name
+from keyturn.kube.fields import field_name
+from keyturn.kube.objects import FieldPath
+from keyturn.manifests.document import Document
 
 _UNSUPPORTED = {
     **dict.fromkeys(("cel", "celPreconditions", "matchConditions"), "CEL"),

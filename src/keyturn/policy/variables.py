@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from keyturn.manifests.document import Object
+from keyturn.kube.objects import Object
 from keyturn.policy.changes import at
 from keyturn.policy.jmespath.functions.images import image_parts
 from keyturn.policy.objects import TEMPLATES, plural

@@ -2,8 +2,8 @@
 
 import re
 
-from keyturn.render.language.annotations import PREFIX
-from keyturn.render.language.leftovers import may_hold
+from keyturn.render.placeholders.annotations import PREFIX
+from keyturn.render.placeholders.leftovers import may_hold
 
 # An escape or a tag could hide a placeholder. Aliases, Lists and other document ends have errors of their own.
 _SIGNS = ("\\", "!", "*", "\r", "\n...", "\nitems", PREFIX, "checksum")

@@ -5,12 +5,13 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from keyturn.manifests.data import DATA_FIELDS
-from keyturn.manifests.document import Document, FieldPath, Object
-from keyturn.manifests.fields import field_name, object_name, strings
-from keyturn.render.contexts.place import is_application
-from keyturn.render.language.annotations import PREFIX
-from keyturn.render.language.leftovers import find_leftover
+from keyturn.kube.data import DATA_FIELDS
+from keyturn.kube.fields import field_name, object_name, strings
+from keyturn.kube.objects import FieldPath, Object
+from keyturn.manifests.document import Document
+from keyturn.render.formats.place import is_application
+from keyturn.render.placeholders.annotations import PREFIX
+from keyturn.render.placeholders.leftovers import find_leftover
 
 _AS_CHART = "give Keyturn the chart as its input, so that Helm sees the real value"
 IN_PLANS = "plans and progress print names, so this one may not come from the store; write it out"

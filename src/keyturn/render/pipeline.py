@@ -10,15 +10,15 @@ from pathlib import Path
 from keyturn.errors import InputError, Location
 from keyturn.manifests.document import Document
 from keyturn.manifests.files import STDIN
-from keyturn.manifests.inventory import InventorySettings
 from keyturn.manifests.stream import Skip
 from keyturn.manifests.writer import write_documents
 from keyturn.render.bystanders import is_bystander
-from keyturn.render.helm.options import HelmOptions
-from keyturn.render.inputs import Input, classify, is_commented_out, read_files
+from keyturn.render.inputs.classify import Input, classify, is_commented_out, read_files
+from keyturn.render.inputs.helm.options import HelmOptions
+from keyturn.render.inputs.inventory import InventorySettings
 from keyturn.render.resolve import Resolver
-from keyturn.sources.choose import open_store
-from keyturn.sources.store import Store, on_demand
+from keyturn.stores.registry import open_store
+from keyturn.stores.store import Store, on_demand
 from keyturn.values import Value
 
 
@@ -88,13 +88,13 @@ def _read(
     entry: Input, options: RenderOptions, resolver: Resolver | None, warn: Callable[[str], None]
 ) -> list[Document]:
     if entry.kind == "chart":
-        from keyturn.render.helm.rendering import render_chart
+        from keyturn.render.inputs.helm.rendering import render_chart
 
         documents = render_chart(
             entry.name, options.helm, resolver, warn, avp=options.avp, for_delivery=options.for_delivery
         )
     elif entry.kind == "kustomization":
-        from keyturn.render.kustomize import build
+        from keyturn.render.inputs.kustomize import build
 
         documents = build(Path(entry.name), resolver, options.helm.program if options.enable_helm else None)
     else:

@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from keyturn.errors import InputError
-from keyturn.manifests.document import Object
-from keyturn.manifests.metadata import annotations
+from keyturn.kube.metadata import annotations
+from keyturn.kube.objects import Object
 
 ANNOTATION = "keyturn.dev/rendered-from"
 FORMAT = 1

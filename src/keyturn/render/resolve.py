@@ -7,20 +7,21 @@ from itertools import islice
 from typing import Any
 
 from keyturn.errors import InputError, KeyturnError, Location
-from keyturn.manifests.data import DATA_FIELDS
-from keyturn.manifests.document import Document, FieldPath
-from keyturn.manifests.fields import REMOVE, changed, field_name, object_name
+from keyturn.kube.data import DATA_FIELDS
+from keyturn.kube.fields import REMOVE, changed, field_name, object_name
+from keyturn.kube.objects import FieldPath
+from keyturn.manifests.document import Document
 from keyturn.render import cautions
-from keyturn.render.contexts.codecs import Base64
-from keyturn.render.contexts.template import Encoded, Filling, Mark, Reference, Template
-from keyturn.render.language.annotations import PREFIX, Scope, scope_of
-from keyturn.render.language.lookup import MissingKeyError, Reader, Resolved
-from keyturn.render.language.syntax import has_markup
+from keyturn.render.formats.codecs import Base64
+from keyturn.render.formats.template import Encoded, Filling, Mark, Reference, Template
+from keyturn.render.placeholders.annotations import PREFIX, Scope, scope_of
+from keyturn.render.placeholders.lookup import MissingKeyError, Reader, Resolved
+from keyturn.render.placeholders.syntax import has_markup
 from keyturn.render.provenance import with_origins
 from keyturn.render.sites import ScanError, Scanner, Site, field_value, placeholders
 from keyturn.render.slots import Slot, slot_of
 from keyturn.render.token_fields import as_resolved
-from keyturn.sources.store import Store
+from keyturn.stores.store import Store
 from keyturn.values import Value
 
 _ERRORS_SHOWN = 10

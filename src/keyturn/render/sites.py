@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from keyturn.errors import InputError
-from keyturn.manifests.data import DATA_FIELDS, decode_base64, is_base64_field, is_key
-from keyturn.manifests.document import FieldPath, Object
-from keyturn.render.contexts.codecs import Base64, require_text
-from keyturn.render.contexts.finder import Finder
-from keyturn.render.contexts.place import Place, place_of, takes_a_number, takes_only_text
-from keyturn.render.contexts.template import Filling, Mark, Piece, Reference, Template
-from keyturn.render.language.leftovers import find_leftover
-from keyturn.render.language.lookup import Resolved
-from keyturn.render.language.syntax import Placeholder, with_all_keys
+from keyturn.kube.data import DATA_FIELDS, decode_base64, is_base64_field, is_key
+from keyturn.kube.objects import FieldPath, Object
+from keyturn.render.formats.codecs import Base64, require_text
+from keyturn.render.formats.finder import Finder
+from keyturn.render.formats.place import Place, place_of, takes_a_number, takes_only_text
+from keyturn.render.formats.template import Filling, Mark, Piece, Reference, Template
+from keyturn.render.placeholders.leftovers import find_leftover
+from keyturn.render.placeholders.lookup import Resolved
+from keyturn.render.placeholders.syntax import Placeholder, with_all_keys
 
 _INERT = Resolved(b"inert")
 

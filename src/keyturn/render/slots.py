@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from keyturn.errors import InputError
-from keyturn.manifests.document import FieldPath
-from keyturn.manifests.fields import field_name
-from keyturn.render.contexts.finder import Finder
-from keyturn.render.contexts.template import Filling
-from keyturn.render.language.lookup import Resolved
-from keyturn.render.language.syntax import parse_placeholder
+from keyturn.kube.fields import field_name
+from keyturn.kube.objects import FieldPath
+from keyturn.render.formats.finder import Finder
+from keyturn.render.formats.template import Filling
+from keyturn.render.placeholders.lookup import Resolved
+from keyturn.render.placeholders.syntax import parse_placeholder
 from keyturn.render.sites import Site
-from keyturn.sources.store import FieldType
+from keyturn.stores.store import FieldType
 from keyturn.values import Value
 
 

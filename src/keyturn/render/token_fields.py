@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 
-from keyturn.render.contexts.finder import Finder
-from keyturn.render.contexts.place import Place
-from keyturn.render.contexts.template import Filling, Template
-from keyturn.render.language.lookup import Resolved
+from keyturn.render.formats.finder import Finder
+from keyturn.render.formats.place import Place
+from keyturn.render.formats.template import Filling, Template
+from keyturn.render.placeholders.lookup import Resolved
 from keyturn.render.sites import written
 from keyturn.values import Value
 

@@ -1,12 +1,12 @@
 """An explanation as JSON."""
 
-from keyturn.consumers.faults import Fault
+from keyturn.consumers import Fault
 from keyturn.errors import Location
 from keyturn.explain.keys import KeyView, ObjectView
 from keyturn.explain.readers import Reader
 from keyturn.explain.values import Shown
 from keyturn.explain.workload import ContainerView, FileItem, Item, WorkloadView
-from keyturn.manifests.document import Object
+from keyturn.kube.objects import Object
 from keyturn.report.explanations import need_reason
 
 

@@ -4,14 +4,14 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from keyturn.consumers.containers import Role
-from keyturn.consumers.faults import Fault
-from keyturn.delivery.steps import Action, Step
+from keyturn.consumers import Fault
 from keyturn.errors import Location
 from keyturn.explain.keys import KeyView, ObjectView
 from keyturn.explain.readers import ANY_KEY, Reader
 from keyturn.explain.values import Shown
 from keyturn.explain.workload import ContainerView, FileItem, Item, WorkloadView
+from keyturn.kube.pods import Role
+from keyturn.plan import Action, Step
 from keyturn.report.readings import note_lines
 from keyturn.report.terminal import coloured, counted, listed, table
 

@@ -1,7 +1,7 @@
 """The end of a run: what was done, what was not, and how to go on."""
 
-from keyturn.delivery.outcome import Outcome, State
-from keyturn.manifests.document import Object
+from keyturn.delivery import Outcome, StepState
+from keyturn.kube.objects import Object
 from keyturn.report.plans import plan_data, step_data
 from keyturn.report.readings import note_lines, reading_data, reading_table, tally
 from keyturn.report.terminal import coloured, counted, listed, table
@@ -13,7 +13,7 @@ def outcome_lines(outcome: Outcome, *, strict: bool) -> list[str]:
         groups = {"Written": outcome.written, "May have been written": outcome.unsure, "Not written": outcome.unwritten}
         lines += [f"{name}: {listed(found.ref.qualified for found in each)}" for name, each in groups.items() if each]
     # When all went well, the progress lines have said it.
-    if any(result.state is not State.DONE for result in outcome.results):
+    if any(result.state is not StepState.DONE for result in outcome.results):
         rows = [[r.step.workload.ref.qualified, coloured(r.state), r.detail] for r in outcome.results]
         lines += ["", *table(rows, "  ")]
     if behind := [reading for reading in outcome.behind if reading.start]:
@@ -25,7 +25,7 @@ def outcome_lines(outcome: Outcome, *, strict: bool) -> list[str]:
         lines += ["", f"{coloured('error')}: {outcome.error}"]
     if not outcome.delivered:
         return [*lines, "", f"Not delivered.{verdicts}", *_ways_on(outcome)]
-    skipped = sum(result.state is State.SKIPPED for result in outcome.results)
+    skipped = sum(result.state is StepState.SKIPPED for result in outcome.results)
     done = "Delivered" if outcome.plan.has_work else "Up to date"
     lines += ["", f"{done}{f', but for {counted(skipped, _SKIPPED)}' if skipped else ''}.{verdicts}"]
     if strict and not outcome.beyond_doubt:
@@ -50,7 +50,7 @@ def outcome_data(outcome: Outcome) -> Object:
 
 def _ways_on(outcome: Outcome) -> list[str]:
     ways = ["To go on, mend the cause and run the same command again: it does only what is left."]
-    if outcome.written and any(result.state is State.FAILED for result in outcome.results):
+    if outcome.written and any(result.state is StepState.FAILED for result in outcome.results):
         ways.append(
             "The new value is in the cluster, and any container that starts now gets it. To go back, apply the old one."
         )

@@ -3,10 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from keyturn.delivery.diff import Diff, Verb
-from keyturn.delivery.plan import Plan
-from keyturn.delivery.steps import Action, Step
-from keyturn.manifests.document import Object
+from keyturn.kube.objects import Object
+from keyturn.plan import Action, Diff, Plan, Step, Verb
 from keyturn.report.readings import how, note_lines, outside_data, outside_notes
 from keyturn.report.terminal import coloured, counted, listed, table
 

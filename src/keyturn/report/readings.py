@@ -3,21 +3,20 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from keyturn.consumers.containers import Role
-from keyturn.consumers.outside import Outside
-from keyturn.consumers.workloads import Workload
-from keyturn.delivery.standing import Status
-from keyturn.delivery.steps import Action
-from keyturn.delivery.verdicts import WORST_FIRST, Evidence, Reading, Verdict
-from keyturn.manifests.document import Object
+from keyturn.consumers import UnmodelledRead
+from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.objects import Object
+from keyturn.kube.pods import Role
+from keyturn.plan import Action, Status
 from keyturn.report.terminal import coloured, counted, listed, table
+from keyturn.verdicts import WORST_FIRST, Evidence, KeyStatus, Verdict
 
 
-def how(reading: Reading) -> str:
+def how(reading: KeyStatus) -> str:
     return f"{reading.read.via} (init)" if reading.container.role is Role.INIT else reading.read.via
 
 
-def reading_data(reading: Reading) -> Object:
+def reading_data(reading: KeyStatus) -> Object:
     return {
         "namespace": reading.workload.ref.namespace,
         "workload": str(reading.workload.ref),
@@ -32,7 +31,7 @@ def reading_data(reading: Reading) -> Object:
     }
 
 
-def outside_data(outside: Iterable[tuple[Workload, Outside]]) -> list[Object]:
+def outside_data(outside: Iterable[tuple[Workload, UnmodelledRead]]) -> list[Object]:
     return [
         {
             "namespace": workload.ref.namespace,
@@ -44,7 +43,7 @@ def outside_data(outside: Iterable[tuple[Workload, Outside]]) -> list[Object]:
     ]
 
 
-def outside_notes(outside: Iterable[tuple[Workload, Outside]]) -> Iterator[str]:
+def outside_notes(outside: Iterable[tuple[Workload, UnmodelledRead]]) -> Iterator[str]:
     users = defaultdict(list)
     for workload, read in outside:
         users[read, workload.ref.namespace].append(str(workload.ref))
@@ -58,7 +57,7 @@ def note_lines(notes: Iterable[str]) -> list[str]:
     return ["", *lines] if lines else []
 
 
-def reading_table(readings: Sequence[Reading], indent: str = "") -> list[str]:
+def reading_table(readings: Sequence[KeyStatus], indent: str = "") -> list[str]:
     """One row for the keys that a container has from one object in the same state."""
     rows: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for reading in sorted(readings, key=lambda reading: WORST_FIRST.index(reading.verdict)):
@@ -77,7 +76,7 @@ def reading_table(readings: Sequence[Reading], indent: str = "") -> list[str]:
     return table([line[first:last] for line in lines], indent)
 
 
-def tally(readings: Iterable[Reading]) -> str:
+def tally(readings: Iterable[KeyStatus]) -> str:
     """Each container counts once, by its worst verdict."""
     by_container = defaultdict(list)
     for reading in readings:

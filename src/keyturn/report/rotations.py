@@ -1,6 +1,6 @@
 """A rotation: what it will do, how it ended, and how to go on."""
 
-from keyturn.manifests.document import Object
+from keyturn.kube.objects import Object
 from keyturn.report.outcomes import outcome_data
 from keyturn.report.plans import plan_data, plan_lines, summary
 from keyturn.report.readings import tally

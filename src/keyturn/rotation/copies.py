@@ -4,19 +4,20 @@ import asyncio
 import json
 import re
 from base64 import b64decode
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import unquote_to_bytes
 
-from keyturn.cluster.client import Client, permission
-from keyturn.cluster.refusals import Denied
-from keyturn.consumers.containers import container_specs
-from keyturn.consumers.objects import Ref
-from keyturn.consumers.workloads import Workload
-from keyturn.delivery.stored import Stored, ref_of
-from keyturn.delivery.survey import fetch, list_workloads
-from keyturn.manifests.metadata import annotations
+from keyturn.cluster.client import Client, ListOptions
+from keyturn.cluster.errors import Denied
+from keyturn.kube.kinds.registry import resource_of
+from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.live_object import LiveObject
+from keyturn.kube.metadata import annotations
+from keyturn.kube.pods import container_specs
+from keyturn.kube.refs import Ref, core_ref, ref_of
+from keyturn.live import list_workloads, read_objects
 from keyturn.render import provenance
 from keyturn.rotation.journal import TYPE, Journal
 from keyturn.rotation.request import Request
@@ -44,12 +45,12 @@ class Copies:
         """A copy that has moved on no longer shows, and its consumers may still be behind."""
         known = journal.state.copies
         for ref, keys in self.keys.items():
-            name = "/".join(ref)
+            name = "/".join(ref[:3])
             known[name] = sorted({*known.get(name, ()), *keys})
 
 
 def remembered(journal: Journal) -> dict[Ref, list[str]]:
-    return {Ref(*name.split("/", 2)): keys for name, keys in journal.state.copies.items()}
+    return {core_ref(*name.split("/", 2)): keys for name, keys in journal.state.copies.items()}
 
 
 async def find_copies(client: Client, request: Request, journal: Journal) -> Copies:
@@ -104,23 +105,26 @@ class _Search:
             return
         for ref in self._referred:
             with suppress(Denied):
-                if ref.kind == kind and (stored := (await fetch(self._client, {ref}))[ref]):
+                if ref.kind == kind and (stored := (await read_objects(self._client, {ref}))[ref]):
                     self._examine(stored)
 
     async def _list(self, kind: str, namespace: str) -> bool:
         try:
-            async for stored in _paged(self._client, kind, namespace):
-                self._examine(stored)
+            options = ListOptions(fields=_SELECTORS[kind], page_size=100)
+            resource = resource_of(core_ref(kind, "", ""))
+            await self._client.scan(
+                resource, namespace, options, lambda body: self._examine(LiveObject(ref_of(body), body))
+            )
         except Denied as denied:
             self._missed(denied)
             return False
         return True
 
-    def _examine(self, stored: Stored) -> None:
+    def _examine(self, stored: LiveObject) -> None:
         if keys := [key for key, value in stored.contents.data.items() if self._is_copy(stored, key, value.reveal())]:
             self.found.keys[stored.ref] = keys
 
-    def _is_copy(self, stored: Stored, key: str, text: bytes) -> bool:
+    def _is_copy(self, stored: LiveObject, key: str, text: bytes) -> bool:
         state = self._state
         if stored.ref.namespace == self._home:
             is_original = stored.ref == self._request.secret and key in state.keys
@@ -177,16 +181,3 @@ def _decodings(text: bytes) -> Iterator[bytes]:
     for letters in _LOGIN.findall(text):
         with suppress(ValueError):
             yield b64decode(letters)
-
-
-async def _paged(client: Client, kind: str, namespace: str) -> AsyncIterator[Stored]:
-    """A page at a time, since all of them together can be very large."""
-    query = {"limit": "100", "fieldSelector": _SELECTORS[kind]}
-    while True:
-        page = await client.call(permission("list", kind, namespace), query)
-        for item in page.get("items") or ():
-            item["kind"] = kind
-            yield Stored(ref_of(item), item)
-        if not page["metadata"].get("continue"):
-            return
-        query["continue"] = page["metadata"]["continue"]

@@ -9,7 +9,7 @@ from keyturn.errors import InputError, KeyturnError
 from keyturn.rotation import templates
 from keyturn.rotation.journal import Journal, Lease
 from keyturn.rotation.request import Request, Stopped
-from keyturn.sources.vault import leases
+from keyturn.stores.vault import leases
 
 # A token and a lease of the same TTL are not made in the same instant.
 _SLACK_SECONDS = 5

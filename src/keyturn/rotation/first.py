@@ -4,18 +4,13 @@ import asyncio
 import time
 
 from keyturn.cluster.client import Client
-from keyturn.consumers.objects import Ref
-from keyturn.consumers.workloads import Workload, holds, is_terminating
-from keyturn.delivery.health import restart_count
-from keyturn.delivery.options import matches
-from keyturn.delivery.plan import Plan
-from keyturn.delivery.rollout import TROUBLE_SECONDS
-from keyturn.delivery.steps import Action, Step
-from keyturn.delivery.survey import list_workloads
 from keyturn.errors import InputError
-
-# How long a workload that rereads its files is watched. Nothing else would show that it chokes on them.
-SOAK_SECONDS = 5
+from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.metadata import has_condition, is_terminating
+from keyturn.kube.pods import restart_count
+from keyturn.kube.refs import Ref
+from keyturn.live import list_workloads
+from keyturn.plan import Action, Plan, Step, matches
 
 
 def pattern(ref: Ref) -> str:
@@ -34,7 +29,7 @@ def choose(plan: Plan, wanted: str) -> str:
 
     def risk(step: Step) -> tuple[object, ...]:
         workload = step.workload
-        is_unwell = not all(holds(pod, "Ready") for pod in workload.pods)
+        is_unwell = not all(has_condition(pod, "Ready") for pod in workload.pods)
         return (
             is_unwell,
             bool(step.downtime),
@@ -61,9 +56,9 @@ async def soak(client: Client, workload: Workload) -> str | None:
         for pod in pods:
             if restart_count(pod) > restarts.get(pod["metadata"]["uid"], 0) + 1:
                 return f"Pod {pod['metadata']['name']} keeps restarting"
-            if not holds(pod, "Ready") and not is_terminating(pod):
+            if not has_condition(pod, "Ready") and not is_terminating(pod):
                 unready = f"Pod {pod['metadata']['name']} is not ready"
         if not unready:
             ready_at = now
-        if now - ready_at > TROUBLE_SECONDS or ready_at - began >= SOAK_SECONDS:
+        if now - ready_at > client.timings.canary_unready or ready_at - began >= client.timings.canary_steady:
             return unready

@@ -4,21 +4,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from keyturn.cluster.client import Client
-from keyturn.consumers.containers import reads
-from keyturn.consumers.objects import Ref
-from keyturn.consumers.outside import Outside, outside_reads
-from keyturn.consumers.workloads import is_terminating
-from keyturn.delivery.plan import Plan
-from keyturn.delivery.starts import created
-from keyturn.delivery.steps import Action
-from keyturn.delivery.verdicts import Verdict
-from keyturn.manifests.document import Object
-from keyturn.manifests.metadata import annotations
+from keyturn.consumers import UnmodelledRead, reads, unmodelled_reads
+from keyturn.kube.metadata import annotations, created_at, is_terminating
+from keyturn.kube.objects import Object
+from keyturn.kube.refs import Ref
+from keyturn.plan import Action, Plan
 from keyturn.rotation import secret
 from keyturn.rotation.copies import Copies, find_copies, remembered
 from keyturn.rotation.journal import Journal
 from keyturn.rotation.request import Request
-from keyturn.sources.vault.writes import read_strings
+from keyturn.stores.vault.writes import read_strings
+from keyturn.verdicts import Verdict
 
 
 class Holder(NamedTuple):
@@ -106,13 +102,13 @@ def _outside(plan: Plan, ref: Ref, kv: str) -> Iterator[Holder]:
         changed = float("inf")
     for workload in plan.snapshot.workloads:
         for pod in workload.pods:
-            for read in outside_reads(pod, ref.namespace):
-                if created(pod) < changed and _may_concern(read, pod, ref, kv):
+            for read in unmodelled_reads(pod, ref.namespace):
+                if created_at(pod) < changed and _may_concern(read, pod, ref, kv):
                     way = "replace its Pods, or --vouch for it"
                     yield Holder(workload.ref, f"it may have the value through {read.via}, outside the model; {way}")
 
 
-def _may_concern(read: Outside, pod: Object, ref: Ref, kv: str) -> bool:
+def _may_concern(read: UnmodelledRead, pod: Object, ref: Ref, kv: str) -> bool:
     if read.object == ref or not kv:
         return read.object == ref
     if read.via.startswith("CSI"):

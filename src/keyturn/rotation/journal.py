@@ -12,17 +12,18 @@ from typing import Self
 import msgspec
 
 from keyturn.cluster.client import Client
-from keyturn.cluster.refusals import Conflict, Denied, NotFound
-from keyturn.consumers.objects import Ref
-from keyturn.delivery.stored import Stored
+from keyturn.cluster.errors import Conflict, Denied, NotFound
 from keyturn.errors import InputError
-from keyturn.manifests.document import Object
+from keyturn.kube.live_object import LiveObject
+from keyturn.kube.managed_fields import FieldManager
+from keyturn.kube.objects import Object
+from keyturn.kube.refs import Ref
+from keyturn.kube.well_known import RELOADER_IGNORE
 from keyturn.rotation.request import Stopped, Values
 
 FORMAT = 1
 TYPE = "keyturn.dev/rotation"
-MANAGER = "keyturn-rotate"
-RELOADER_IGNORE = "reloader.stakater.com/ignore"
+MANAGER = FieldManager.ROTATE
 _MAX_NAME = 253
 
 
@@ -93,7 +94,7 @@ def journal_ref(secret: Ref) -> Ref:
 
 
 class Journal:
-    def __init__(self, ref: Ref, stored: Stored | None) -> None:
+    def __init__(self, ref: Ref, stored: LiveObject | None) -> None:
         self.ref = ref
         self._stored = stored
         self.owners: list[Object] = []
@@ -103,8 +104,8 @@ class Journal:
     @classmethod
     async def read(cls, client: Client, secret: Ref) -> Self:
         ref = journal_ref(secret)
-        body = await client.get(*ref)
-        return cls(ref, Stored(ref, body) if body else None)
+        body = await client.get(ref)
+        return cls(ref, LiveObject(ref, body) if body else None)
 
     @property
     def version(self) -> int | None:
@@ -137,15 +138,15 @@ class Journal:
             if self._stored:
                 data_patch = dict.fromkeys(self._stored.contents.data) | encoded
                 patch = {"metadata": {"resourceVersion": str(self._stored.version)}, "data": data_patch}
-                body = await client.merge(*self.ref, patch, MANAGER)
+                body = await client.patch(self.ref, patch, MANAGER)
             else:
                 body = await client.create(self._manifest(encoded), MANAGER)
         except (Conflict, NotFound):
             # A try whose answer was lost may have landed.
-            body = await client.get(*self.ref)
+            body = await client.get(self.ref)
         if not body or body.get("data") != encoded:
             raise Stopped(f"something else changed {self.ref.qualified}, the journal of this rotation")
-        self._stored = Stored(self.ref, body)
+        self._stored = LiveObject(self.ref, body)
 
     async def close(self, client: Client) -> None:
         """Forget both values. A lease in use is kept, for the next rotation to revoke."""
@@ -157,7 +158,7 @@ class Journal:
             # Without the right to delete it, it is left empty.
             with suppress(Denied):
                 with suppress(NotFound):
-                    await client.delete(*self.ref, self._stored.uid)
+                    await client.delete(self.ref, self._stored.uid)
                 return
         await self.save(client)
 
@@ -177,7 +178,7 @@ class Journal:
         return {key.removeprefix(prefix): value for key, value in data.items() if key.startswith(prefix)}
 
 
-def _decode(stored: Stored) -> State:
+def _decode(stored: LiveObject) -> State:
     text = stored.contents.data.get("state")
     try:
         if text and stored.body.get("type") == TYPE:

@@ -6,8 +6,8 @@ from contextlib import AsyncExitStack
 
 from keyturn.cluster.client import Client
 from keyturn.cluster.lease import Lease
-from keyturn.consumers.objects import Ref
-from keyturn.delivery.outcome import Progress
+from keyturn.delivery import Progress
+from keyturn.kube.refs import Ref
 from keyturn.rotation.journal import journal_ref
 from keyturn.rotation.request import Stopped
 from keyturn.tasks import race
@@ -20,13 +20,9 @@ async def exclusively(
 ) -> None:
     """`work` gets a client that writes only while the lock is held, and is cancelled if it is lost."""
     async with AsyncExitStack() as stack:
-        renewing, guarded = Client(client.connection), Client(client.connection)
-        for each in (renewing, guarded):
-            each.on_answer, each.clock = client.on_answer, client.clock
-            await each.open()
-            stack.push_async_callback(each.close)
+        renewing, guarded = [await stack.enter_async_context(client.sibling()) for _ in range(2)]
         lease = Lease(renewing, secret.namespace, journal_ref(secret).name, SECONDS)
-        guarded.may_write = lambda: lease.is_held() and client.may_write()
+        guarded.write_only_while(lease.is_held)
         try:
             await asyncio.wait_for(race(lease.acquire(), _announce(lease, progress)), SECONDS + 8)
         except TimeoutError:

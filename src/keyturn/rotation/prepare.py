@@ -2,23 +2,23 @@
 
 from dataclasses import dataclass, field
 
-from keyturn.cluster.client import Client, permission
-from keyturn.cluster.refusals import Denied
-from keyturn.delivery.plan import Plan, Refusal, check_patterns
-from keyturn.delivery.prepare import check_permissions
-from keyturn.delivery.reverters import reverter
-from keyturn.delivery.stored import Stored
-from keyturn.delivery.verdicts import Verdict
+from keyturn.cluster.client import Client
+from keyturn.cluster.errors import Denied
 from keyturn.errors import InputError, KeyturnError
+from keyturn.kube.live_object import LiveObject
+from keyturn.kube.resources import LEASE, SECRET
+from keyturn.live import check_permissions
+from keyturn.plan import Plan, Refusal, check_patterns, other_owner
 from keyturn.render.provenance import Origin, read_origins
 from keyturn.rotation import first, secret, syncs, templates
 from keyturn.rotation.copies import find_copies
 from keyturn.rotation.holders import Holder, foreseen
 from keyturn.rotation.journal import FORMAT, Journal, State, Step
 from keyturn.rotation.request import Request, Values
-from keyturn.sources.store import UnavailableError
-from keyturn.sources.vault import leases, writes
+from keyturn.stores.store import UnavailableError
+from keyturn.stores.vault import leases, writes
 from keyturn.values import Value
+from keyturn.verdicts import Verdict
 
 # Stands for a dynamic credential in the plan, which is made before there is one.
 _UNISSUED = Value(b"yet to be issued")
@@ -52,7 +52,7 @@ def revokes(request: Request, journal: Journal) -> bool:
 async def propose(client: Client, request: Request) -> Proposal:
     ref, options = request.secret, request.options
     journal, live = await Journal.read(client, ref), await secret.read(client, ref)
-    sync, resumes = reverter(live, options.manager) if live else None, journal.is_open
+    sync, resumes = other_owner(live, options.manager) if live else None, journal.is_open
     journal.owners = [request.keeper.owner] if request.keeper else []
     refusals = []
     if sync and (request.dynamic or request.kv is None):
@@ -143,7 +143,7 @@ def _check_same(request: Request, journal: Journal) -> None:
 
 
 async def _begin(
-    client: Client, request: Request, journal: Journal, live: Stored | None, sync: str | None
+    client: Client, request: Request, journal: Journal, live: LiveObject | None, sync: str | None
 ) -> list[str]:
     """Fills in the journal, and gives the reasons to refuse."""
     ref, old = request.secret, secret.held(live, request.keys)
@@ -176,7 +176,9 @@ async def _begin(
     return await _find_store(client, request, journal, live, sync)
 
 
-async def _find_store(client: Client, request: Request, journal: Journal, live: Stored, sync: str | None) -> list[str]:
+async def _find_store(
+    client: Client, request: Request, journal: Journal, live: LiveObject, sync: str | None
+) -> list[str]:
     """Without --kv, it is the path that the Secret was rendered from and that has its present value."""
     ref, state = request.secret, journal.state
     origins = [origin for origin in read_origins(live.body) if origin.found]
@@ -233,9 +235,9 @@ async def _check_rights(client: Client, proposal: Proposal) -> None:
     request, journal = proposal.request, proposal.journal
     await check_permissions(client, proposal.plan)
     lock = () if request.keeper else ("get", "create", "update")
-    for kind, verbs in (("Secret", ("create", "patch")), ("Lease", lock)):
+    for kind, verbs in ((SECRET, ("create", "patch")), (LEASE, lock)):
         for verb in verbs:
-            wanted = permission(verb, kind, journal.ref.namespace, "" if verb == "create" else journal.ref.name)
+            wanted = kind.permission(verb, journal.ref.namespace, "" if verb == "create" else journal.ref.name)
             if not await client.allows(wanted):
                 raise Denied(wanted)
     if request.dynamic:

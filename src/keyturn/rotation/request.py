@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias, TypeVar
 
-from keyturn.consumers.objects import Ref
-from keyturn.delivery.options import Options, matches
 from keyturn.errors import KeyturnError
-from keyturn.manifests.document import Object
-from keyturn.sources.store import Store
-from keyturn.sources.vault.place import Place, opened
+from keyturn.kube.objects import Object
+from keyturn.kube.refs import Ref
+from keyturn.plan import Options, matches
+from keyturn.stores.store import Store
+from keyturn.stores.vault.place import Place, opened
 from keyturn.values import Value
 
 _T = TypeVar("_T")

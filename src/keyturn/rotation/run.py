@@ -6,13 +6,10 @@ from enum import StrEnum
 from functools import partial
 
 from keyturn.cluster.client import Client
-from keyturn.cluster.refusals import ApiError
-from keyturn.delivery.execute import execute
-from keyturn.delivery.options import Options, matches
-from keyturn.delivery.outcome import Outcome, Progress, State
-from keyturn.delivery.plan import Plan
-from keyturn.delivery.steps import Action
+from keyturn.cluster.errors import ApiError
+from keyturn.delivery import Outcome, Progress, StepState, execute
 from keyturn.errors import InputError, KeyturnError
+from keyturn.plan import Action, Options, Plan, matches
 from keyturn.render.provenance import Origin
 from keyturn.rotation import dynamic, first, secret, syncs
 from keyturn.rotation.copies import remembered
@@ -22,8 +19,8 @@ from keyturn.rotation.journal import Journal, Step
 from keyturn.rotation.lock import exclusively
 from keyturn.rotation.prepare import Proposal, revokes, turn_back
 from keyturn.rotation.request import Stopped
-from keyturn.sources.store import UnavailableError
-from keyturn.sources.vault import writes
+from keyturn.stores.store import UnavailableError
+from keyturn.stores.vault import writes
 
 _ORDER = list(Step)
 
@@ -218,9 +215,9 @@ class _Run:
         if outcome.error:
             raise outcome.error
         result = next((each for each in outcome.results if matches(state.first, each.step.workload.ref)), None)
-        if result and result.state is State.FAILED:
+        if result and result.state is StepState.FAILED:
             self._go_back(f"{result.step.workload.ref} failed: {result.detail}")
-        elif result and result.state not in (State.DONE, State.SKIPPED) and not self._request.keeper:
+        elif result and result.state not in (StepState.DONE, StepState.SKIPPED) and not self._request.keeper:
             raise Stopped(f"{result.step.workload.ref} goes first, and has not moved: {result.detail}")
         elif not result or result.step.action is Action.REFRESH:
             for workload in outcome.plan.snapshot.workloads:

@@ -4,27 +4,25 @@ from base64 import b64encode
 from collections.abc import Collection
 
 from keyturn.cluster.client import Client
-from keyturn.consumers.objects import Ref
-from keyturn.delivery.desired import desired_objects
-from keyturn.delivery.holds import ROTATING, is_rotating
-from keyturn.delivery.options import Options
-from keyturn.delivery.plan import Plan, Scope, draft, finish
-from keyturn.delivery.prepare import observe
-from keyturn.delivery.stored import Stored
-from keyturn.delivery.survey import fetch, survey
 from keyturn.errors import Location
-from keyturn.manifests.document import Document, Object
-from keyturn.manifests.metadata import annotations
+from keyturn.kube.live_object import LiveObject
+from keyturn.kube.metadata import annotations
+from keyturn.kube.objects import Object
+from keyturn.kube.refs import Ref
+from keyturn.kube.well_known import RELOADER_IGNORE, ROTATING
+from keyturn.live import observe, read_objects, read_snapshot
+from keyturn.manifests.document import Document
+from keyturn.plan import Options, Plan, PlanScope, desired_objects, draft, finish, is_rotating
 from keyturn.render import provenance
-from keyturn.rotation.journal import MANAGER, RELOADER_IGNORE, journal_ref
+from keyturn.rotation.journal import MANAGER, journal_ref
 from keyturn.rotation.request import Request, Values
 
 
-async def read(client: Client, ref: Ref) -> Stored | None:
-    return (await fetch(client, {ref}))[ref]
+async def read(client: Client, ref: Ref) -> LiveObject | None:
+    return (await read_objects(client, {ref}))[ref]
 
 
-def held(stored: Stored | None, keys: Collection[str]) -> Values:
+def held(stored: LiveObject | None, keys: Collection[str]) -> Values:
     return {key: stored.contents.data[key] for key in keys if stored and key in stored.contents.data}
 
 
@@ -39,7 +37,7 @@ async def plan_write(
 ) -> Plan:
     """With `by_sync`, the plan is only to be looked at: it is the sync that will write."""
     ref = request.secret
-    snapshot = await survey(client, {ref})
+    snapshot = await read_snapshot(client, {ref})
     live = snapshot.objects[ref]
     body = _manifest(ref, live, values, options.manager)
     if keeper := request.keeper:
@@ -48,7 +46,7 @@ async def plan_write(
     if origin and any(each.path == origin.path for each in provenance.read_origins(body)):
         body = provenance.with_origins(body, [origin])
     desired = desired_objects([Document(body, Location(str(ref)))], ref.namespace)
-    plan = draft(snapshot, Scope(frozenset({ref}), frozenset(values)), options, desired)
+    plan = draft(snapshot, PlanScope(frozenset({ref}), frozenset(values)), options, desired)
     if by_sync and live and not live.immutable:
         found = plan.diffs[0]
         found.refusals, found.adopted, found.strips_last_applied = [], [], False
@@ -60,12 +58,14 @@ async def plan_write(
 
 async def plan_delivery(client: Client, ref: Ref, keys: Collection[str], options: Options) -> Plan:
     """For what the Secret holds now. Any doubt is settled, as it would hold back the revocation."""
-    plan = draft(await survey(client, {ref}), Scope(frozenset({ref}), frozenset(keys), settles_doubt=True), options)
+    plan = draft(
+        await read_snapshot(client, {ref}), PlanScope(frozenset({ref}), frozenset(keys), settles_doubt=True), options
+    )
     await observe(client, plan)
     return finish(plan)
 
 
-async def hold(client: Client, stored: Stored | None, *, on: bool) -> None:
+async def hold(client: Client, stored: LiveObject | None, *, on: bool) -> None:
     """Keyturn's controller and Reloader would restart every consumer at once."""
     if stored is None or is_rotating(stored.body) == on:
         return
@@ -76,7 +76,7 @@ async def hold(client: Client, stored: Stored | None, *, on: bool) -> None:
     await client.apply({"apiVersion": "v1", "kind": "Secret", "metadata": metadata}, MANAGER)
 
 
-def _manifest(ref: Ref, live: Stored | None, values: Values, writer: str) -> Object:
+def _manifest(ref: Ref, live: LiveObject | None, values: Values, writer: str) -> Object:
     """An apply drops what its manager leaves out, so this repeats what that wrote before."""
     metadata: Object = {"name": ref.name, "namespace": ref.namespace}
     for manager in live.managers if live else ():

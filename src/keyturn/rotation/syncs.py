@@ -7,15 +7,13 @@ import time
 from contextlib import suppress
 
 from keyturn.cluster.client import Client
-from keyturn.cluster.refusals import ApiError, Conflict
-from keyturn.cluster.resources import Resources
-from keyturn.consumers.workloads import controller
-from keyturn.delivery.outcome import Progress
-from keyturn.delivery.plan import Plan
-from keyturn.delivery.reverters import is_synced, reverter
-from keyturn.delivery.stored import Stored
-from keyturn.delivery.tracking import Change
-from keyturn.delivery.write import Writer
+from keyturn.cluster.discovery import Discovery
+from keyturn.cluster.errors import ApiError, Conflict
+from keyturn.delivery import Progress, Writer
+from keyturn.history import Change
+from keyturn.kube.live_object import LiveObject
+from keyturn.kube.metadata import controller_of
+from keyturn.plan import Plan, is_synced, other_owner
 from keyturn.rotation import secret
 from keyturn.rotation.journal import MANAGER
 from keyturn.rotation.request import Stopped, Values
@@ -25,9 +23,9 @@ _SECRET_SYNC = ("keyturn.dev/v1alpha1", "SecretSync")
 _TRIGGERS = {"SecretSync": "keyturn.dev/force-sync", "ExternalSecret": "force-sync"}
 
 
-async def follow(client: Client, plan: Plan, live: Stored, values: Values, progress: Progress) -> None:
+async def follow(client: Client, plan: Plan, live: LiveObject, values: Values, progress: Progress) -> None:
     """`plan` is that of the change, from before the store had it."""
-    source = reverter(live) or "its sync"
+    source = other_owner(live) or "its sync"
     is_asked = await _trigger(client, live)
     hint = "; it needs a hard refresh and a sync" if source.startswith("Argo CD") else ""
     progress(live.ref, f"{'asked' if is_asked else 'waiting for'} {source} to sync{hint}")
@@ -47,13 +45,13 @@ async def follow(client: Client, plan: Plan, live: Stored, values: Values, progr
         await _record(client, plan, found, unchanged_at)
 
 
-async def obstacle(client: Client, live: Stored | None) -> str | None:
+async def obstacle(client: Client, live: LiveObject | None) -> str | None:
     """Why a new value would never arrive. External Secrets then passes over the trigger too."""
-    owner = (live and controller(live.body)) or {}
+    owner = (live and controller_of(live.body)) or {}
     if not live or owner.get("kind") != "ExternalSecret":
         return None
     with suppress(ApiError):
-        body = await Resources(client).get(owner["apiVersion"], owner["kind"], live.ref.namespace, owner["name"])
+        body = await Discovery(client).get(owner["apiVersion"], owner["kind"], live.ref.namespace, owner["name"])
         spec = (body or {}).get("spec") or {}
         policy = spec.get("refreshPolicy") or "Periodic"
         is_off = policy == "Periodic" and re.fullmatch("(0+[a-z]*)+", str(spec.get("refreshInterval")))
@@ -63,31 +61,30 @@ async def obstacle(client: Client, live: Stored | None) -> str | None:
     return None
 
 
-async def source_paths(client: Client, live: Stored) -> list[str]:
+async def source_paths(client: Client, live: LiveObject) -> list[str]:
     """Those that the Secret's SecretSync, if it has one, last read."""
     if is_synced(live):
         with suppress(ApiError):
-            body = await Resources(client).get(*_SECRET_SYNC, *live.ref[1:]) or {}
+            body = await Discovery(client).get(*_SECRET_SYNC, *live.ref[1:3]) or {}
             return [source["path"] for source in (body.get("status") or {}).get("sources") or ()]
     return []
 
 
-async def _trigger(client: Client, live: Stored) -> bool:
-    owner = controller(live.body) or {}
+async def _trigger(client: Client, live: LiveObject) -> bool:
+    owner = controller_of(live.body) or {}
     if is_synced(live):
         (api_version, kind), name = _SECRET_SYNC, live.ref.name
     else:
         api_version, kind, name = (owner.get(part, "") for part in ("apiVersion", "kind", "name"))
     with suppress(ApiError):
-        if kind in _TRIGGERS and (resource := await Resources(client).find(api_version, kind)):
+        if kind in _TRIGGERS and (resource := await Discovery(client).find(api_version, kind)):
             patch = {"metadata": {"annotations": {_TRIGGERS[kind]: secrets.token_hex(4)}}}
-            call = resource.call("patch", live.ref.namespace, name)
-            await client.call(call, {"fieldManager": MANAGER}, patch, "application/merge-patch+json")
+            await client.patch(resource.ref(live.ref.namespace, name), patch, MANAGER, resource)
             return True
     return False
 
 
-async def _record(client: Client, plan: Plan, found: Stored, unchanged_at: float) -> None:
+async def _record(client: Client, plan: Plan, found: LiveObject, unchanged_at: float) -> None:
     """We saw when it changed, and from what. With that on record, going back spares those who never moved."""
     before = plan.snapshot.history(found.ref)
     change = Change(unchanged_at, client.clock.now() + 1, found.version, pending=True)

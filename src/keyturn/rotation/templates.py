@@ -7,7 +7,7 @@ from keyturn.errors import InputError, KeyturnError
 from keyturn.manifests.reader import read_documents
 from keyturn.render.resolve import Resolver
 from keyturn.rotation.request import Values
-from keyturn.sources.store import Address, Field, Secret, Store
+from keyturn.stores.store import Address, Field, Secret, Store
 from keyturn.values import Value
 
 FIELDS = ("username", "password")

@@ -3,7 +3,7 @@
 import json
 import time
 
-from keyturn.delivery.starts import SKEW_SECONDS, last_start
+from keyturn.verdicts.starts import SKEW_SECONDS, last_start
 from tests.support.manifests import by_env, by_mount, decoded, workload
 from tests.support.syncs import after_more, condition, create, patch, secret_sync
 from tests.support.waiting import eventually

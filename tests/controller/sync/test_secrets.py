@@ -1,15 +1,14 @@
 """Whose Secret it is, what a failing store does to it, and the resource's definition."""
 
 import json
-import secrets
 
 import pytest
-import yaml
 
 from testbed.api import ApiError
 from testbed.tools import REPOSITORY
 from tests.support.manifests import decoded, secret
-from tests.support.syncs import CRD, after_more, condition, create, define, delete, patch, secret_sync
+from tests.support.proxy import FaultyProxy
+from tests.support.syncs import after_more, condition, create, delete, patch, secret_sync
 from tests.support.waiting import eventually
 from tests.support.webhook import Webhook
 
@@ -111,25 +110,17 @@ def test_a_value_that_admission_alters_is_never_stored(cluster, defined, control
         condition(cluster, "db", "Ready", "NoConsumers")
 
 
-def test_the_definition_may_come_later(cluster, controller, tmp_path):
-    """Others on this cluster may be using the real one, so this controller is told of another group."""
-    group = f"g{secrets.token_hex(4)}.keyturn.dev"
-    (tmp_path / "sitecustomize.py").write_text(
-        "from keyturn.controller.sync import resource\n"
-        f"resource.RESOURCE = resource.RESOURCE._replace(api_version='{group}/v1alpha1', plural='latesyncs')\n"
-    )
-    definition = yaml.safe_load(CRD.read_text()) | {"metadata": {"name": f"latesyncs.{group}"}}
-    definition["spec"] |= {"group": group, "names": {"kind": "LateSync", "plural": "latesyncs"}}
-    # Another test may be defining Rollouts just now, and their first watch can then fail with a warning.
-    running = controller("--no-argo-rollouts", env={"PYTHONPATH": tmp_path})
-    assert running.get("/readyz")[0] == 200 and not running.logs(level="warning")
-    try:
-        define(cluster, definition)
-        body = secret_sync("late", {"plain": "text"}) | {"apiVersion": f"{group}/v1alpha1", "kind": "LateSync"}
-        cluster.api.request("POST", f"/apis/{group}/v1alpha1/namespaces/{cluster.namespace}/latesyncs", body)
+def test_the_definition_may_come_later(cluster, defined, controller, tmp_path):
+    """Others on this cluster are using the definition, so a proxy hides it from this controller at first."""
+    with FaultyProxy(cluster, tmp_path) as proxy:
+        proxy.fault = lambda method, path, body: (404, {}, {}) if "/secretsyncs" in path else None
+        # Another test may be defining Rollouts just now, and their first watch can then fail with a warning.
+        running = controller("--no-argo-rollouts", kubeconfig=proxy.kubeconfig)
+        assert running.get("/readyz")[0] == 200
+        assert running.logs(level="warning") == []
+        proxy.fault = lambda method, path, body: None
+        create(cluster, secret_sync("late", {"plain": "text"}))
         eventually(lambda: cluster.get("secret", "late"))
-    finally:
-        delete(cluster, "crd", f"latesyncs.{group}")
 
 
 @pytest.mark.parametrize(

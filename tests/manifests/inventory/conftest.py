@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from keyturn.manifests.inventory import InventorySettings, read_inventory
+from keyturn.render.inputs.inventory import InventorySettings, read_inventory
 
 
 class Project:

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keyturn.errors import InputError, Location
-from keyturn.manifests.data import read_data
-from keyturn.manifests.inventory import InventorySettings, is_inventory, read_inventory
+from keyturn.kube.data import read_data
+from keyturn.render.inputs.inventory import InventorySettings, is_inventory, read_inventory
 
 INVENTORY = """\
 SECRETS:
@@ -201,7 +201,7 @@ def test_manifests_are_not_inventories(text):
 
 
 def test_detection_imports_nothing_heavy():
-    check = "import sys, keyturn.manifests.inventory; print({'jinja2', 'cryptography'} & set(sys.modules))"
+    check = "import sys, keyturn.render.inputs.inventory; print({'jinja2', 'cryptography'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
 
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keyturn.errors import InputError
-from keyturn.manifests.inventory import confine
-from keyturn.manifests.inventory.extra_vars import read_extra_vars
+from keyturn.render.inputs.inventory import confine
+from keyturn.render.inputs.inventory.extra_vars import read_extra_vars
 
 VARIABLES = "password: MARKER\nnames: [a]\npin: 0123\nenvironment: a\nring: '{{ round }}'\nround: 'a{{ ring }}'\n"
 

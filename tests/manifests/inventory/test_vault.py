@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from keyturn.errors import InputError, Location
 from keyturn.manifests.ansible_vault import decrypt, is_encrypted
-from keyturn.manifests.inventory import is_inventory
+from keyturn.render.inputs.inventory import is_inventory
 
 HERE = Location("vault.yml", 3)
 INVENTORY = "SECRETS: {A: {values: [{name: a, namespace: b, value: '{{ token }}'}]}}\n"

@@ -6,10 +6,10 @@ import time
 import bcrypt
 import pytest
 
-from keyturn.delivery.desired import desired_objects
-from keyturn.delivery.stored import Stored
-from keyturn.delivery.varying import keeping_live
 from keyturn.errors import InputError
+from keyturn.kube.live_object import LiveObject
+from keyturn.plan.desired import desired_objects
+from keyturn.plan.varying import keeping_live
 from keyturn.render.provenance import read_origins
 from tests.support.charts import P, keys, rendered, secret, write_chart
 from tests.support.policies import policy_text
@@ -124,6 +124,6 @@ def test_only_the_time_of_rendering_is_no_change(tmp_path, expression, old, is_k
     stored = {"pw": "a1", "at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())}
     values = f"pw: {P}" + "\nstored: <path:kv/data/a#at>" * ("stored" in expression)
     desired = desired_objects(rendered(chart, stored, values, for_delivery=True).documents, "app")
-    live = Stored(desired[0].ref, stored_secret("s", k=old))
+    live = LiveObject(desired[0].ref, stored_secret("s", k=old))
     (wanted,) = keeping_live(desired, {live.ref: live})
     assert (wanted.contents.data == live.contents.data) == is_kept

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from keyturn.errors import InputError
-from keyturn.render.helm.options import HelmOptions
+from keyturn.render.inputs.helm.options import HelmOptions
 from keyturn.render.pipeline import RenderOptions, render
 from keyturn.render.provenance import Origin, read_origins
 from testbed.tools import REPOSITORY

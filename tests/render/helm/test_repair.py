@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from keyturn.errors import InputError
-from keyturn.render import programs
-from keyturn.render.helm.options import HelmOptions, ValuesText
+from keyturn.render.inputs import programs
+from keyturn.render.inputs.helm.options import HelmOptions, ValuesText
 from keyturn.render.pipeline import RenderOptions, render
 from tests.support.charts import P, keys, objects, rendered, secret, url_password, write_chart
 

@@ -8,7 +8,7 @@ from keyturn.errors import InputError
 from keyturn.manifests.reader import read_documents
 from keyturn.render.pipeline import RenderOptions, render
 from keyturn.render.provenance import ANNOTATION
-from keyturn.sources.choose import open_store
+from keyturn.stores.registry import open_store
 from tests.support.placeholders import Run, b64
 
 KEYS = {f"key{n}": f"secret{n}" for n in (1, 2, 3)}

@@ -16,7 +16,7 @@ from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from keyturn.errors import InputError
-from keyturn.render.contexts.place import Place
+from keyturn.render.formats.place import Place
 from keyturn.render.token_fields import fill, find_tokens, read_back
 from keyturn.values import Value
 from tests.support.placeholders import P, Run, b64, manifest

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from keyturn.errors import InputError, Location, ServiceError
-from keyturn.render.language.jsonpath import compile_template, load
-from keyturn.render.language.leftovers import find_leftover, find_leftovers
+from keyturn.render.placeholders.jsonpath import compile_template, load
+from keyturn.render.placeholders.leftovers import find_leftover, find_leftovers
 from keyturn.render.provenance import ANNOTATION, Origin, read_origins
 from tests.support.placeholders import P, Run, b64, manifest
 

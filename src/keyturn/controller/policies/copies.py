@@ -6,18 +6,20 @@ from contextlib import suppress
 
 from prometheus_client import Counter
 
-from keyturn.cluster.refusals import Conflict, NotFound
-from keyturn.controller.policies.turn import GENERATOR, Turn
+from keyturn.cluster.errors import Conflict, NotFound
+from keyturn.controller.policies.turn import Turn
 from keyturn.controller.policies.world import Lookups
 from keyturn.controller.writing import Refused, plan_write, write
-from keyturn.delivery.desired import desired_objects
-from keyturn.delivery.options import Options
-from keyturn.delivery.stored import Stored, ref_of
-from keyturn.delivery.tracking import KEY_SECRET
-from keyturn.delivery.write import Altered
+from keyturn.delivery import Altered
 from keyturn.errors import KeyturnError
-from keyturn.manifests.data import DATA_FIELDS
-from keyturn.manifests.document import Document, Object
+from keyturn.kube.data import DATA_FIELDS
+from keyturn.kube.live_object import LiveObject
+from keyturn.kube.managed_fields import FieldManager
+from keyturn.kube.objects import Object
+from keyturn.kube.refs import ref_of
+from keyturn.kube.well_known import STATE_SECRET
+from keyturn.manifests.document import Document
+from keyturn.plan import Options, desired_objects
 from keyturn.policy.generate import DesiredSet
 from keyturn.policy.lookups import Address
 from keyturn.policy.regenerate import regenerate
@@ -26,7 +28,7 @@ from keyturn.policy.results import Identity
 from keyturn.policy.rules import Policies, Rule
 
 WRITES = Counter("keyturn_policy_writes", "Objects that rules changed", ["action"])
-_OPTIONS = Options(adopt=True, prune=True, manager=GENERATOR)
+_OPTIONS = Options(adopt=True, prune=True, manager=FieldManager.GENERATE)
 _REFUSED_SECONDS = 60
 
 
@@ -64,11 +66,11 @@ async def _settle(turn: Turn, desired: DesiredSet, identity: Identity, body: Obj
     """With no `body`, the object is to go."""
     world = turn.world
     # A cloneList with no selector takes it in, and each namespace has its own.
-    if (identity.kind, identity.name) == ("Secret", KEY_SECRET):
+    if (identity.kind, identity.name) == ("Secret", STATE_SECRET):
         return
     live = await world.get(turn.trigger, Address(*identity))
     # `render --policy` leaves the same markers, on objects that are then another tool's to keep and to delete.
-    is_own = live and desired.owns(live) and GENERATOR in _managers(live)
+    is_own = live and desired.owns(live) and FieldManager.GENERATE in _managers(live)
     if live and not is_own:
         if body and desired.synchronize:
             raise Refused(f"{identity} exists, and the controller did not make it for this rule and trigger")
@@ -101,7 +103,7 @@ async def _write_data(turn: Turn, desired: DesiredSet, live: Object | None, body
     (wanted,) = desired_objects([Document(body or named, desired.rule.location, absent=not body)], identity.namespace)
     if not turn.may_write(identity):
         return False
-    plan = await plan_write(client, wanted, Stored(ref_of(live), live) if live else None, _OPTIONS)
+    plan = await plan_write(client, wanted, LiveObject(ref_of(live), live) if live else None, _OPTIONS)
     if plan:
         await write(client, plan)
     return plan is not None
@@ -114,18 +116,16 @@ async def _write_other(turn: Turn, _desired: DesiredSet, live: Object | None, bo
         return False
     if body is None:
         with suppress(NotFound):
-            pinned = {"preconditions": {"uid": (live or {})["metadata"]["uid"]}}
-            await client.call(resource.call("delete", *identity[2:]), body=pinned)
+            await client.delete(resource.ref(*identity[2:]), (live or {})["metadata"]["uid"], resource)
         return True
     # No object has version 1, so that apply creates or fails.
     pinned = body | {
         "metadata": body["metadata"] | {"resourceVersion": live["metadata"]["resourceVersion"] if live else "1"}
     }
-    call, query = resource.call("patch", *identity[2:]), {"fieldManager": GENERATOR, "force": "true"}
     # Only the server knows a kind's defaults, and how its lists merge.
-    if live and await client.call(call, query | {"dryRun": "All"}, pinned, "application/apply-patch+yaml") == live:
+    if live and await client.apply(pinned, FieldManager.GENERATE, resource, dry_run=True) == live:
         return False
-    await client.call(call, query, pinned, "application/apply-patch+yaml")
+    await client.apply(pinned, FieldManager.GENERATE, resource)
     return True
 
 

@@ -3,14 +3,15 @@
 import asyncio
 from collections.abc import Sequence
 
-from keyturn.cluster.refusals import Conflict, NotFound
+from keyturn.cluster.errors import Conflict, NotFound
 from keyturn.controller.policies.copies import WRITES
 from keyturn.controller.policies.rules import covers_existing, digest
-from keyturn.controller.policies.turn import PATCHER, Turn
+from keyturn.controller.policies.turn import Turn
 from keyturn.controller.policies.world import Lookups
 from keyturn.errors import KeyturnError
-from keyturn.manifests.document import Object
-from keyturn.manifests.metadata import annotations
+from keyturn.kube.managed_fields import FieldManager
+from keyturn.kube.metadata import annotations
+from keyturn.kube.objects import Object
 from keyturn.policy.existing import TargetPatch, patch_existing
 from keyturn.policy.request import Request
 from keyturn.policy.results import Identity
@@ -72,8 +73,8 @@ async def _write(turn: Turn, patch: TargetPatch, marks: Object) -> None:
     # A patch that removes all annotations must still leave the marker.
     notes = _merge_patch(annotations(before), annotations(patch.after)) | marks
     change["metadata"] = metadata | {"annotations": notes, "resourceVersion": before["metadata"]["resourceVersion"]}
-    call = (await turn.world.resource(*target[:2])).call("patch", *target[2:])
-    await turn.world.client.call(call, {"fieldManager": PATCHER}, change, "application/merge-patch+json")
+    resource = await turn.world.resource(*target[:2])
+    await turn.world.client.patch(resource.ref(*target[2:]), change, FieldManager.MUTATE, resource)
 
 
 def _merge_patch(before: Object, after: Object) -> Object:

@@ -11,17 +11,17 @@ from pathlib import Path
 from prometheus_client import Gauge
 
 from keyturn.cluster.cache import Cache
-from keyturn.consumers.objects import Ref
-from keyturn.controller.manager import CONFIG_MAPS, NAMESPACES, SECRETS, Feature, Manager
+from keyturn.controller.framework.manager import CONFIG_MAPS, NAMESPACES, SECRETS, Feature, Manager
 from keyturn.controller.policies import rules
 from keyturn.controller.policies.copies import keep_copies
 from keyturn.controller.policies.patches import patch_targets
 from keyturn.controller.policies.turn import RETRY_SECONDS, Turn
 from keyturn.controller.policies.world import World
-from keyturn.controller.writing import Pace
+from keyturn.controller.writing import WriteLimiter
 from keyturn.errors import KeyturnError
-from keyturn.manifests.document import Object
-from keyturn.manifests.metadata import labels
+from keyturn.kube.metadata import labels
+from keyturn.kube.objects import Object
+from keyturn.kube.refs import Ref
 from keyturn.mounted import POLL_SECONDS, Mounted
 from keyturn.policy.load import policy_files
 from keyturn.policy.request import Request
@@ -47,7 +47,7 @@ class _Triggers:
         self._manager, self._mount, self._home = manager, mount, home
         self._queue = manager.reconciler("triggers", self._reconcile)
         self._world = World(manager, self._queue.add)
-        self._pace = Pace()
+        self._pace = WriteLimiter()
         self._policies = Policies(())
         self._dates: dict[str, float] = {}
         self._triggers: dict[tuple[str, str], Cache] = {}

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from keyturn.cluster.client import Client
 from keyturn.errors import InputError
-from keyturn.manifests.document import Object
+from keyturn.kube.managed_fields import FieldManager
+from keyturn.kube.objects import Object
+from keyturn.kube.resources import CONFIG_MAP
 from keyturn.policy.existing import Targets
 from keyturn.policy.generate import Generator
 from keyturn.policy.load import read_policies
@@ -16,7 +18,6 @@ from keyturn.policy.objects import parse_kind
 from keyturn.policy.rules import Policies, Rule
 
 DATES = "keyturn-rule-dates"
-_MANAGER = "keyturn-policies"
 
 
 def load(paths: Sequence[Path], namespace: str) -> Policies:
@@ -64,15 +65,17 @@ async def dates(client: Client, namespace: str, policies: Policies) -> dict[str,
     keys = {rule.full_name: digest(rule.full_name) for rule in policies.rules if not covers_existing(rule)}
     if not keys:
         return {}
-    body = await client.get("ConfigMap", namespace, DATES)
+    body = await client.get(CONFIG_MAP.ref(namespace, DATES))
     known = {key: text for key, text in ((body or {}).get("data") or {}).items() if text.partition(" ")[0].isdecimal()}
     if new := {key: f"{math.floor(client.clock.now())} {name}" for name, key in keys.items() if key not in known}:
         if body:
             patch = {"metadata": {"resourceVersion": body["metadata"]["resourceVersion"]}, "data": new}
-            await client.merge("ConfigMap", namespace, DATES, patch, _MANAGER)
+            await client.patch(CONFIG_MAP.ref(namespace, DATES), patch, FieldManager.POLICIES)
         else:
             metadata = {"name": DATES, "namespace": namespace, "labels": {"app.kubernetes.io/managed-by": "keyturn"}}
-            await client.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": new}, _MANAGER)
+            await client.create(
+                {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": new}, FieldManager.POLICIES
+            )
     return {name: int((known | new)[key].partition(" ")[0]) for name, key in keys.items()}
 
 

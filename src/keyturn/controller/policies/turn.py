@@ -1,19 +1,16 @@
 """One trigger's turn: what it is now, and what went wrong."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from keyturn.controller.policies.world import World
-from keyturn.controller.writing import Pace
-from keyturn.delivery.stored import WRITER
-from keyturn.manifests.document import Object
-from keyturn.manifests.times import seconds
+from keyturn.controller.writing import WriteLimiter
+from keyturn.kube.managed_fields import CONTENT_MANAGERS, managed_fields
+from keyturn.kube.metadata import parse_timestamp
+from keyturn.kube.objects import Object
 from keyturn.policy.results import Identity, Status, Verdicts
 
-GENERATOR = f"{WRITER}-generate"
-PATCHER = f"{WRITER}-mutate"
-# The managers of Keyturn's that write contents. The others keep its records, which is no change to a trigger.
-_AUTHORS = (WRITER, f"{WRITER}-sync", f"{WRITER}-rotate", GENERATOR)
 RETRY_SECONDS = 10
 RESYNC_SECONDS = 600
 
@@ -21,7 +18,7 @@ RESYNC_SECONDS = 600
 @dataclass
 class Turn:
     world: World
-    pace: Pace
+    pace: WriteLimiter
     trigger: Identity
     # None if the API server said that it is gone.
     body: Object | None = field(repr=False)
@@ -32,16 +29,17 @@ class Turn:
 
     @cached_property
     def created(self) -> float:
-        return seconds((self.body or {})["metadata"]["creationTimestamp"])
+        return parse_timestamp((self.body or {})["metadata"]["creationTimestamp"])
 
     @cached_property
     def changed(self) -> float:
         """When it was last made or edited, in whole seconds."""
+        # A write in which Keyturn only keeps its own records is no change to a trigger.
         edits = (
-            seconds(entry["time"])
-            for entry in (self.body or {})["metadata"].get("managedFields") or ()
-            if entry.get("time") and not entry.get("subresource")
-            if entry.get("manager") in _AUTHORS or not entry.get("manager", "").startswith(f"{WRITER}-")
+            entry.time
+            for entry in managed_fields(self.body or {})
+            if math.isfinite(entry.time) and not entry.subresource
+            if entry.name in CONTENT_MANAGERS or not entry.is_keyturn
         )
         return max([self.created, *edits])
 

@@ -6,17 +6,17 @@ Watches keep metadata only. Reads go to the API server, so that nothing is prune
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Sequence
-from http import HTTPStatus
 from typing import Any, TypeAlias, TypeVar
 
 from keyturn.cluster.cache import Cache, Watched
-from keyturn.cluster.client import METADATA_LIST, PAGE_SIZE, REQUEST_SECONDS
+from keyturn.cluster.client import ListOptions
+from keyturn.cluster.discovery import Discovery
 from keyturn.cluster.lookups import wait_on
-from keyturn.cluster.refusals import NotFound
-from keyturn.cluster.resources import Resource, Resources
-from keyturn.controller.manager import CONFIG_MAPS, NAMESPACES, SECRETS, Manager
+from keyturn.cluster.transport import REQUEST_SECONDS
+from keyturn.controller.framework.manager import CONFIG_MAPS, NAMESPACES, SECRETS, Manager
 from keyturn.errors import ServiceError
-from keyturn.manifests.document import Object
+from keyturn.kube.objects import Object
+from keyturn.kube.resources import Resource
 from keyturn.policy import ownership
 from keyturn.policy.lookups import Address
 from keyturn.policy.results import Identity
@@ -28,7 +28,7 @@ _T = TypeVar("_T")
 class World:
     def __init__(self, manager: Manager, wake: Callable[[Identity], None]) -> None:
         self.manager, self.client = manager, manager.client
-        self.resources = Resources(manager.client)
+        self.resources = Discovery(manager.client)
         self._wake = wake
         self._caches: set[Cache] = set()
         # For each object or collection, the triggers that read it and the part of it that they chose.
@@ -68,9 +68,7 @@ class World:
                 del self._readers[address]
 
     async def resource(self, api_version: str, kind: str) -> Resource:
-        if not (found := await self.resources.find(api_version, kind)):
-            raise NotFound(f"the API server has no {kind} in {api_version}", HTTPStatus.NOT_FOUND)
-        return found
+        return await self.resources.require(api_version, kind)
 
     async def get(self, reader: Identity, address: Address) -> Object | None:
         """`address.resource` may be a kind."""
@@ -86,13 +84,13 @@ class World:
         is_everywhere = resource.namespaced and not address.namespace
         chosen = []
         for namespace in (is_everywhere and self.manager.territory.namespaces) or [address.namespace]:
-            query = {"limit": str(PAGE_SIZE), "continue": ""}
-            while True:
-                page = await self.client.call(resource.call("list", namespace), query, accept=METADATA_LIST)
-                chosen += [Identity.of(item) for item in page.get("items") or () if wanted(item)]
-                query["continue"] = page["metadata"].get("continue", "")
-                if not query["continue"]:
-                    break
+            found, _ = await self.client.scan(
+                resource,
+                namespace,
+                ListOptions(metadata_only=True),
+                lambda item: Identity.of(item) if wanted(item) else None,
+            )
+            chosen += found
         return [address._replace(namespace=each.namespace, name=each.name) for each in chosen]
 
     async def _depend(self, reader: Identity, address: Address, wanted: Wanted | None) -> Resource:

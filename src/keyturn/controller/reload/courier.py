@@ -7,13 +7,13 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 
-from keyturn.cluster.refusals import ApiError
-from keyturn.consumers.objects import Ref
-from keyturn.consumers.workloads import ON_CHANGE, ON_CHANGE_VALUES
-from keyturn.controller.manager import Manager
-from keyturn.controller.reload.pace import Pace
+from keyturn.cluster.errors import ApiError
+from keyturn.consumers import ON_CHANGE_VALUES, on_change
+from keyturn.controller.framework.manager import Manager
+from keyturn.controller.reload.pace import RestartTiming
 from keyturn.controller.reload.reports import Reports
 from keyturn.controller.reload.situation import Situation, cargo, describe, picks_files_by_value
 from keyturn.controller.reload.subscriptions import Subscriber, Subscriptions
@@ -21,22 +21,21 @@ from keyturn.controller.reload.tracker import Tracker
 from keyturn.controller.reload.turns import Turns
 from keyturn.controller.reload.windows import WINDOW
 from keyturn.controller.reload.witnesses import Witnesses
-from keyturn.delivery.outcome import Delivery, State
-from keyturn.delivery.refresh import refresh
-from keyturn.delivery.rollout import Replacement
-from keyturn.delivery.snapshot import Snapshot
-from keyturn.delivery.steps import Action, Step
-from keyturn.delivery.strategies import rollout_progress, rolls
-from keyturn.delivery.survey import read_workload
-from keyturn.delivery.tracking import Change, Moment, moment
+from keyturn.delivery import Delivery, Restart, StepState, refresh
 from keyturn.errors import InputError, ServiceError
-from keyturn.manifests.metadata import annotations
+from keyturn.history import Change, ChangeId, change_id
+from keyturn.kube.metadata import annotations
+from keyturn.kube.refs import Ref
+from keyturn.kube.well_known import ON_CHANGE
+from keyturn.live import read_workload
+from keyturn.plan import Action, Step, rolling
+from keyturn.snapshot import Snapshot
 
 # Pods are not watched, so what may end without an event of the workload's is looked at again after these.
 _STUCK_SECONDS = 30
 _IDLE_SECONDS = 300
 # Before a rollout that did not finish is followed again.
-_REST_SECONDS = {State.FAILED: 10, State.BLOCKED: _STUCK_SECONDS}
+_REST_SECONDS = {StepState.FAILED: 10, StepState.BLOCKED: _STUCK_SECONDS}
 # A container may have started before its kubelet says so.
 _STATUS_SECONDS = 3
 
@@ -46,7 +45,7 @@ class Depot:
     """What all couriers share."""
 
     manager: Manager
-    pace: Pace
+    pace: RestartTiming
     subscriptions: Subscriptions
     tracker: Tracker
     turns: Turns
@@ -61,11 +60,11 @@ class Courier:
         self._reports = Reports(depot.manager, ref)
         self._witnesses = Witnesses(self._client)
         self._refreshing: asyncio.Task[None] | None = None
-        self._nudged: set[tuple[str, Moment]] = set()
+        self._nudged: set[tuple[str, ChangeId]] = set()
         self._following: asyncio.Task[None] | None = None
         # What was owed when the rollout now followed began, and when the last that went well did.
-        self._carried: set[Moment] = set()
-        self._verified: set[Moment] = set()
+        self._carried: set[ChangeId] = set()
+        self._verified: set[ChangeId] = set()
         self._rest_until = 0.0
         self._is_at_rest = False
 
@@ -84,7 +83,7 @@ class Courier:
 
     async def reconcile(self, subscriber: Subscriber) -> float | None:
         self._is_at_rest = False
-        if subscriber.workload.on_change not in ON_CHANGE_VALUES:
+        if on_change(subscriber.workload) not in ON_CHANGE_VALUES:
             message = f"{ON_CHANGE} must be one of {', '.join(ON_CHANGE_VALUES)}; nothing is delivered"
             self._events.warning(subscriber.workload.body, "Invalid", message)
         if not (situation := await self._survey(subscriber)):
@@ -124,7 +123,9 @@ class Courier:
         return await Situation.of(snapshot, received, self._depot.pace.options, self._witnesses)
 
     def _refresh(self, situation: Situation) -> None:
-        wanted = {(r.pod["metadata"]["uid"], moment(r.read.source.object, r.change)) for r in situation.step.refreshed}
+        wanted = {
+            (r.pod["metadata"]["uid"], change_id(r.read.source.object, r.change)) for r in situation.step.refreshed
+        }
         if wanted <= self._nudged:
             return
         # The new refresh covers all that the last had left to do.
@@ -163,7 +164,7 @@ class Courier:
             return _STUCK_SECONDS
         if not (step.disrupts or step.action is Action.WAIT or has_failed or situation.stamped.keys() - self._verified):
             return _STUCK_SECONDS if step.due and not self._refreshing else None
-        is_rolling = rolls(situation.workload) and not rollout_progress(situation.workload)[2]
+        is_rolling = (roller := rolling(situation.workload)) and not roller.progress().is_complete
         if has_failed and is_rolling:
             return _STUCK_SECONDS
         if (rest := self._rest_until - time.monotonic()) > 0 and (step.due or has_failed):
@@ -172,7 +173,7 @@ class Courier:
         self._follow(situation, step if step.action is Action.WAIT else Step(step.workload, Action.WAIT), changes)
         return None
 
-    async def _begin(self, situation: Situation, fresh: Mapping[Moment, Change]) -> float | None:
+    async def _begin(self, situation: Situation, fresh: Mapping[ChangeId, Change]) -> float | None:
         body, due, now = situation.workload.body, situation.due, self._client.clock.now()
         what = describe(situation.step.due)
         if (wait := self._time_to_wait(situation, fresh, what)) > 0:
@@ -196,7 +197,7 @@ class Courier:
         self._follow(situation, situation.step, due)
         return None
 
-    def _time_to_wait(self, situation: Situation, fresh: Mapping[Moment, Change], what: str) -> float:
+    def _time_to_wait(self, situation: Situation, fresh: Mapping[ChangeId, Change], what: str) -> float:
         workload, pace, now = situation.workload, self._depot.pace, self._client.clock.now()
         if (wait := pace.folding(situation, fresh, now)) > 0:
             return wait
@@ -209,7 +210,7 @@ class Courier:
             self._reports.deferred(situation, opening)
         return opening - now
 
-    def _follow(self, situation: Situation, step: Step, changes: Mapping[Moment, Change]) -> None:
+    def _follow(self, situation: Situation, step: Step, changes: Mapping[ChangeId, Change]) -> None:
         # A rollout that hangs on a bad value must not keep out the one that brings a good one.
         if self._following:
             self._following.cancel()
@@ -217,24 +218,25 @@ class Courier:
         self._carried = set(situation.owed)
         self._following = self._depot.manager.spawn(self._run_rollout(situation, step, changes))
 
-    async def _run_rollout(self, situation: Situation, step: Step, changes: Mapping[Moment, Change]) -> None:
+    async def _run_rollout(self, situation: Situation, step: Step, changes: Mapping[ChangeId, Change]) -> None:
         def on_stamp(stamp: str) -> None:
             self._depot.tracker.ledger.put(self._ref, stamp)
             self._events.normal(step.workload.body, "Restarting", f"restarting for {describe(step.due)}")
 
         try:
-            result = await Replacement(self._delivery(situation), step, on_stamp).run()
+            delivery = self._delivery(situation)
+            result = await Restart(delivery, step, partial(delivery.note_health, self._ref), on_stamp).run()
         except ServiceError as error:
             # The rollout goes on without us, so it keeps its turn unless the server has said no.
             if _is_refusal(error):
                 self._turns.release(self._ref)
             await self._pause_after(situation, error)
         else:
-            if result.state is State.FAILED:
+            if result.state is StepState.FAILED:
                 # A failure that is found again after a restart bears on no more than it did at first.
                 latest = cargo(changes).changed + self._depot.pace.options.timeout
                 self._turns.fail(self._ref, cargo(changes), min(self._client.clock.now(), latest))
-            elif result.state is State.DONE:
+            elif result.state is StepState.DONE:
                 self._verified = set(situation.owed)
                 self._turns.failed.pop(self._ref, None)
             self._rest_until = time.monotonic() + _REST_SECONDS.get(result.state, 0)

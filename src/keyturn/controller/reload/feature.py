@@ -5,27 +5,28 @@ import time
 from collections import defaultdict
 
 from keyturn.cluster.cache import Cache, Watched
-from keyturn.cluster.resources import Resource
-from keyturn.consumers.objects import Ref
-from keyturn.consumers.reloader import Reloader
-from keyturn.controller.manager import CONFIG_MAPS, SECRETS, Manager
+from keyturn.consumers import Reloader
+from keyturn.controller.framework.manager import CONFIG_MAPS, SECRETS, Manager
 from keyturn.controller.reload import metrics
 from keyturn.controller.reload.courier import Courier, Depot
-from keyturn.controller.reload.pace import Pace
+from keyturn.controller.reload.pace import RestartTiming
 from keyturn.controller.reload.subscriptions import Subscriptions, standing_for
 from keyturn.controller.reload.tracker import Tracker
 from keyturn.controller.reload.turns import Turns
-from keyturn.manifests.document import Object
+from keyturn.kube.kinds.argo_rollout import ArgoRollout
+from keyturn.kube.objects import Object
+from keyturn.kube.refs import Ref
+from keyturn.kube.resources import Resource
 
 # Jobs and CronJobs are not even watched: their next run reads the new value.
 _BUILT_IN = [Resource("apps/v1", kind, f"{kind.lower()}s", True) for kind in ("Deployment", "StatefulSet", "DaemonSet")]
-_ROLLOUTS = Resource("argoproj.io/v1alpha1", "Rollout", "rollouts", True)
+_ROLLOUTS = ArgoRollout.resource
 _WORKERS = 8
 _SWEEP_SECONDS = 600
 
 
 class Reloading:
-    def __init__(self, manager: Manager, reloader: Reloader, pace: Pace, *, argo_rollouts: bool) -> None:
+    def __init__(self, manager: Manager, reloader: Reloader, pace: RestartTiming, *, argo_rollouts: bool) -> None:
         self._manager = manager
         self._couriers: dict[Ref, Courier] = {}
         self._queue = manager.reconciler("workloads", self._reconcile, _WORKERS)
@@ -52,7 +53,7 @@ class Reloading:
         if ref.kind == "Deployment" and (rollouts := self._workloads.get(_ROLLOUTS.kind)):
             for name, rollout in rollouts.within(ref.namespace).items():
                 if rollout.get("stands_for") == ref.name:
-                    self._subscribe(Ref(_ROLLOUTS.kind, ref.namespace, name), rollout)
+                    self._subscribe(_ROLLOUTS.ref(ref.namespace, name), rollout)
 
     def _subscribe(self, ref: Ref, slim: Object | None) -> None:
         before = self._subscriptions.subscribers.get(ref)

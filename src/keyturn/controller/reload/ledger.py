@@ -12,14 +12,14 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
-from keyturn.cluster.client import METADATA
-from keyturn.cluster.refusals import Conflict, NotFound
-from keyturn.consumers.objects import Ref
-from keyturn.controller.manager import SECRETS, Manager
-from keyturn.delivery.stored import TRACKER, Stored
-from keyturn.delivery.tracking import KEY_FIELD, key_secret
-from keyturn.delivery.write import make_key_secret
-from keyturn.manifests.document import Object
+from keyturn.cluster.errors import Conflict, NotFound
+from keyturn.controller.framework.manager import SECRETS, Manager
+from keyturn.delivery import make_key_secret
+from keyturn.history import KEY_FIELD, key_secret
+from keyturn.kube.live_object import LiveObject
+from keyturn.kube.managed_fields import FieldManager
+from keyturn.kube.objects import Object
+from keyturn.kube.refs import Ref
 from keyturn.values import Value
 
 # Entries that change together go in one call.
@@ -116,7 +116,7 @@ class Ledger:
         data, sizes = self._fitting(namespace, book, names)
         try:
             patch = {"metadata": {"uid": book.uid}, "data": data}
-            answer = await self._client.merge(*ref, patch, TRACKER, METADATA)
+            answer = await self._client.patch(ref, patch, FieldManager.TRACKER, metadata_only=True)
         except Exception as error:
             book.unsaved |= names
             # Another Secret of that name is refused as an edit of the uid.
@@ -149,10 +149,10 @@ class Ledger:
         self._on_loss(namespace)
         return False
 
-    async def _read(self, namespace: str) -> Stored | None:
+    async def _read(self, namespace: str) -> LiveObject | None:
         ref = key_secret(namespace)
-        body = await self._client.get(*ref)
-        return holder if body and (holder := Stored(ref, body)).contents.data.get(KEY_FIELD) else None
+        body = await self._client.get(ref)
+        return holder if body and (holder := LiveObject(ref, body)).contents.data.get(KEY_FIELD) else None
 
 
 def _name(ref: Ref) -> str:

@@ -2,24 +2,23 @@
 
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 
-import durationpy
-
-from keyturn.consumers.reloader import DOMAIN
-from keyturn.consumers.workloads import Workload
 from keyturn.controller.reload.situation import Situation, cargo
 from keyturn.controller.reload.windows import WINDOW, Windows
-from keyturn.delivery.options import Options
-from keyturn.delivery.tracking import Change, Moment
-from keyturn.manifests.metadata import annotations
+from keyturn.go.durations import parse_seconds
+from keyturn.history import Change, ChangeId
+from keyturn.kube.kinds.rolling import RollingWorkload
+from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.metadata import annotations
+from keyturn.kube.well_known import RELOADER_DOMAIN
+from keyturn.plan import Options
 
-PAUSE_PERIOD = f"deployment.{DOMAIN}/pause-period"
+PAUSE_PERIOD = f"deployment.{RELOADER_DOMAIN}/pause-period"
 
 
 @dataclass(frozen=True, slots=True)
-class Pace:
+class RestartTiming:
     options: Options
     # How long a restart waits for further changes.
     fold: float
@@ -27,14 +26,14 @@ class Pace:
     windows: Windows
     pause_annotation: str = PAUSE_PERIOD
 
-    def folding(self, situation: Situation, changes: Mapping[Moment, Change], now: float) -> float:
+    def folding(self, situation: Situation, changes: Mapping[ChangeId, Change], now: float) -> float:
         """How many more seconds these wait for further changes."""
         workload = situation.workload
         wait = min(situation.found_at(changes)) + self.fold - time.monotonic()
-        if workload.ref.kind == "Deployment" and (period := annotations(workload.body).get(self.pause_annotation)):
-            # Reloader passes over a period that it cannot read.
-            with suppress(ValueError, OverflowError):
-                wait = max(wait, cargo(changes).changed + durationpy.from_str(period).total_seconds() - now)
+        # Reloader passes over a period that it cannot read.
+        period = parse_seconds(annotations(workload.body).get(self.pause_annotation, ""))
+        if period and isinstance(workload, RollingWorkload) and workload.has_pause_period:
+            wait = max(wait, cargo(changes).changed + period - now)
         return wait
 
     def opening(self, workload: Workload, now: float) -> float:

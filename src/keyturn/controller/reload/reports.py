@@ -4,12 +4,12 @@ import logging
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from keyturn.consumers.objects import Ref
-from keyturn.controller.manager import Manager
+from keyturn.controller.framework.manager import Manager
 from keyturn.controller.reload import metrics
 from keyturn.controller.reload.situation import Situation, cargo, describe
-from keyturn.delivery.outcome import Result, State
-from keyturn.delivery.tracking import Change, Moment
+from keyturn.delivery import StepResult, StepState
+from keyturn.history import Change, ChangeId
+from keyturn.kube.refs import Ref
 
 log = logging.getLogger(__name__)
 
@@ -42,11 +42,11 @@ class Reports:
         message = f"the restart for {describe(situation.step.due)} is held back, as {which} failed"
         self._events.warning(situation.workload.body, "Halted", message)
 
-    def ended(self, situation: Situation, result: Result, action: str, changes: Mapping[Moment, Change]) -> None:
+    def ended(self, situation: Situation, result: StepResult, action: str, changes: Mapping[ChangeId, Change]) -> None:
         metrics.DELIVERIES.labels(action, result.state).inc()
         body = situation.workload.body
         what = describe(result.step.due) or ", ".join(sorted(map(str, cargo(changes).objects))) or "its last restart"
-        if result.state is not State.DONE:
+        if result.state is not StepState.DONE:
             self._events.warning(body, result.state.title(), f"{what} is not delivered: {result.detail}")
             return
         self._events.normal(body, "Refreshed" if action == "refresh" else "Restarted", f"{what}: {result.detail}")

@@ -4,23 +4,20 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from keyturn.checks.changes import breakages
-from keyturn.consumers.containers import container_specs, containers
-from keyturn.consumers.objects import Ref
-from keyturn.consumers.volumes import projections
-from keyturn.consumers.workloads import Workload, is_terminating
+from keyturn.consumers import containers
 from keyturn.controller.reload.tracker import Tracked
 from keyturn.controller.reload.turns import Cargo
 from keyturn.controller.reload.witnesses import Witnesses
-from keyturn.delivery.options import Options
-from keyturn.delivery.plan import Plan, Scope, draft, finish
-from keyturn.delivery.snapshot import Snapshot
-from keyturn.delivery.starts import container_statuses
-from keyturn.delivery.steps import Action, Step, is_debugger
-from keyturn.delivery.stored import Stored
-from keyturn.delivery.strategies import is_stamped, rolls
-from keyturn.delivery.tracking import Change, Moment, moment
-from keyturn.delivery.verdicts import Reading, Verdict
+from keyturn.history import Change, ChangeId, change_id
+from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.live_object import LiveObject
+from keyturn.kube.metadata import is_terminating
+from keyturn.kube.pods import container_specs, container_statuses, projections
+from keyturn.kube.refs import Ref
+from keyturn.plan import Action, Options, Plan, PlanScope, Step, draft, finish, is_debugger, rolling, was_restarted_for
+from keyturn.snapshot import Snapshot
 from keyturn.values import Value
+from keyturn.verdicts import KeyStatus, Verdict
 
 
 @dataclass(repr=False)
@@ -38,30 +35,30 @@ class Situation:
         """The snapshot's Pods must have been listed after `tracked` was read."""
         (workload,) = snapshot.workloads
         snapshot.histories = {ref: each.changes for ref, each in tracked.items()}
-        plan = draft(snapshot, Scope(frozenset(tracked), pending_only=True), options)
+        plan = draft(snapshot, PlanScope(frozenset(tracked), pending_only=True), options)
         await witnesses.spare_later_pods(plan)
         step = next((step for step in finish(plan).steps if step.due), Step(workload, Action.NONE))
         return cls(workload, tracked, plan, step)
 
     @property
-    def owed(self) -> dict[Moment, Change]:
-        return {moment(ref, change): change for ref, each in self.tracked.items() for _, change in each.owed}
+    def owed(self) -> dict[ChangeId, Change]:
+        return {change_id(ref, change): change for ref, each in self.tracked.items() for _, change in each.owed}
 
     @property
-    def due(self) -> dict[Moment, Change]:
-        return {moment(reading.read.source.object, reading.change): reading.change for reading in self.step.due}
+    def due(self) -> dict[ChangeId, Change]:
+        return {change_id(reading.read.source.object, reading.change): reading.change for reading in self.step.due}
 
     @property
-    def stamped(self) -> dict[Moment, Change]:
+    def stamped(self) -> dict[ChangeId, Change]:
         """What is owed, and a restart has been begun for."""
         objects = self.plan.snapshot.objects
         return {
             key: change
             for key, change in self.owed.items()
-            if rolls(self.workload) and is_stamped(self.workload, [(objects[key[0]], change)])
+            if (roller := rolling(self.workload)) and was_restarted_for(roller, [(objects[key[0]], change)])
         }
 
-    def found_at(self, changes: Mapping[Moment, Change]) -> list[float]:
+    def found_at(self, changes: Mapping[ChangeId, Change]) -> list[float]:
         return [self.tracked[ref].found_at[change] for (ref, _, _), change in changes.items()]
 
     def behind(self) -> tuple[int, int]:
@@ -81,7 +78,7 @@ class Situation:
                 return True
         return False
 
-    def fault(self, objects: Mapping[Ref, Stored | None]) -> str | None:
+    def fault(self, objects: Mapping[Ref, LiveObject | None]) -> str | None:
         """Why new Pods would not start, or would start without a changed key. `objects` have their values."""
         catalog = {ref: stored.contents if stored else None for ref, stored in objects.items()}
         # The Pods to come are the template's.
@@ -95,13 +92,13 @@ class Situation:
         return next((fault.message for fault in faults if fault.stops_start or fault.is_caused), None)
 
 
-def cargo(changes: Mapping[Moment, Change]) -> Cargo:
+def cargo(changes: Mapping[ChangeId, Change]) -> Cargo:
     """A change's `latest` is rounded up to the next second."""
     oldest = min((max(change.earliest, change.latest - 1) for change in changes.values()), default=0)
     return Cargo(frozenset(ref for ref, _, _ in changes), oldest)
 
 
-def describe(readings: Collection[Reading]) -> str:
+def describe(readings: Collection[KeyStatus]) -> str:
     """As "secret/db (password, user), configmap/settings (mode)"."""
     keys: dict[Ref, set[str]] = {}
     for reading in readings:
@@ -120,7 +117,7 @@ def picks_files_by_value(workload: Workload) -> bool:
     return False
 
 
-def _containers(readings: Iterable[Reading]) -> set[tuple[str, str]]:
+def _containers(readings: Iterable[KeyStatus]) -> set[tuple[str, str]]:
     return {(reading.pod_name, reading.container.name) for reading in readings}
 
 

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from keyturn.cluster.cache import Cache
-from keyturn.consumers.containers import references
-from keyturn.consumers.objects import Ref
-from keyturn.consumers.reloader import Reloader, entries, is_literal, matches
-from keyturn.consumers.workloads import ON_CHANGE, Workload
-from keyturn.delivery.holds import ROTATING, is_rotating
-from keyturn.delivery.stored import ref_of
-from keyturn.delivery.tracking import key_secret
-from keyturn.manifests.document import Object
-from keyturn.manifests.metadata import annotations
+from keyturn.consumers import Reloader, entries, is_literal, matches, on_change
+from keyturn.history import key_secret
+from keyturn.kube.kinds.registry import make_workload
+from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.metadata import annotations
+from keyturn.kube.objects import Object
+from keyturn.kube.pods import references
+from keyturn.kube.refs import Ref, core_ref, ref_of
+from keyturn.kube.well_known import ON_CHANGE, ROTATING
+from keyturn.plan import is_rotating
 
 _OPTING_IN = ("auto", "refresh", "restart")
 _Key = TypeVar("_Key")
@@ -76,7 +77,7 @@ class Subscriptions:
             for source in old.objects:
                 _discard(self._readers, source, ref)
             _discard(self._searching, ref.namespace, ref)
-        if not slim or "references" not in slim or (workload := Workload(ref, slim)).on_change == "ignore":
+        if not slim or "references" not in slim or on_change(workload := make_workload(ref, slim)) == "ignore":
             return
         # A Rollout with a workloadRef has no template, so what its Pods showed is all that is known.
         known = slim["references"] or (old.workload.references if old else set())
@@ -88,7 +89,7 @@ class Subscriptions:
                 self._searching[ref.namespace].add(ref)
             for name in [pattern] if is_literal(pattern) else self._objects[kind].within(ref.namespace):
                 if matches(pattern, name):
-                    self._name(subscriber, Ref(kind, ref.namespace, name))
+                    self._name(subscriber, core_ref(kind, ref.namespace, name))
 
     def learn(self, subscriber: Subscriber, referenced: Collection[Ref]) -> bool:
         """Add what its Pods refer to. True if any of it is new."""
@@ -116,7 +117,7 @@ class Subscriptions:
         """Whether the object's changes are delivered to it."""
         workload, names = subscriber.workload, self._reloader.names
         body = self._objects[ref.kind].get(ref.namespace, ref.name) or {}
-        if workload.on_change not in _OPTING_IN or not self._reloader.watches(ref, body, {}):
+        if on_change(workload) not in _OPTING_IN or not self._reloader.watches(ref, body, {}):
             return False
         if is_rotating(body):
             return False

@@ -11,19 +11,20 @@ from typing import TypeAlias
 from weakref import WeakValueDictionary
 
 from keyturn.cluster.cache import Cache
-from keyturn.cluster.refusals import ApiError, Conflict, NotFound
-from keyturn.consumers.objects import Contents, Ref
-from keyturn.controller.manager import Manager
+from keyturn.cluster.errors import ApiError, Conflict, NotFound
+from keyturn.controller.framework.manager import Manager
 from keyturn.controller.reload import metrics
 from keyturn.controller.reload.ledger import Ledger
 from keyturn.controller.reload.subscriptions import Subscriptions
-from keyturn.delivery import tracking
-from keyturn.delivery.noticing import notice
-from keyturn.delivery.stored import Stored
-from keyturn.delivery.tracking import RECORD, Change
-from keyturn.delivery.write import write_record
-from keyturn.manifests.document import Object
-from keyturn.manifests.metadata import annotations
+from keyturn.delivery import write_record
+from keyturn.history import Change, notice
+from keyturn.history import record as tracking
+from keyturn.kube.data import Contents
+from keyturn.kube.live_object import LiveObject
+from keyturn.kube.metadata import annotations
+from keyturn.kube.objects import Object
+from keyturn.kube.refs import Ref
+from keyturn.kube.well_known import RECORD
 from keyturn.values import Value
 
 # Keys with the change of each that is yet to be delivered.
@@ -41,7 +42,7 @@ log = logging.getLogger(__name__)
 @dataclass(repr=False, slots=True)
 class Tracked:
     # None if it does not exist.
-    outline: Stored | None = None
+    outline: LiveObject | None = None
     # Whether anyone receives its changes. If not, it has no record and no history.
     has_recipients: bool = False
     changes: dict[str, Change] = field(default_factory=dict)
@@ -87,10 +88,10 @@ class Tracker:
         others = [ref for ref in refs if ref not in found]
         return found | dict(zip(others, await asyncio.gather(*map(self._refreshed, others)), strict=True))
 
-    async def read(self, refs: Collection[Ref]) -> dict[Ref, Stored | None]:
+    async def read(self, refs: Collection[Ref]) -> dict[Ref, LiveObject | None]:
         """With their values, and as they are now."""
 
-        async def one(ref: Ref) -> Stored | None:
+        async def one(ref: Ref) -> LiveObject | None:
             async with self._lock(ref):
                 return (await self._check(ref))[1]
 
@@ -151,15 +152,15 @@ class Tracker:
         async with self._lock(ref):
             return self._fresh(ref) or (await self._check(ref))[0]
 
-    async def _check(self, ref: Ref, delivered: Owed = frozenset()) -> tuple[Tracked, Stored | None]:
+    async def _check(self, ref: Ref, delivered: Owed = frozenset()) -> tuple[Tracked, LiveObject | None]:
         async with self._turns:
             before, cached = self._known.get(ref) or Tracked(), self._cached_version(ref)
             known = Tracked(has_recipients=any(self._subscriptions.recipients(ref)), strips=before.strips)
-            body = await self._client.get(*ref)
-            stored = Stored(ref, body) if body else None
+            body = await self._client.get(ref)
+            stored = LiveObject(ref, body) if body else None
             if stored and known.has_recipients:
                 stored = await self._compare(stored, before, known, delivered)
-            known.outline = stored and stored.outline()
+            known.outline = stored and stored.without_values()
             known.versions = (cached, _version(body), _version(stored.body if stored else None))
         self._known[ref] = known
         if known.state != before.state or known.owed - before.owed:
@@ -167,7 +168,7 @@ class Tracker:
                 self._wake(reader)
         return known, stored
 
-    async def _compare(self, stored: Stored, before: Tracked, known: Tracked, delivered: Owed) -> Stored:
+    async def _compare(self, stored: LiveObject, before: Tracked, known: Tracked, delivered: Owed) -> LiveObject:
         """Fills in `known`, and gives the object as it is after any write of its record."""
         ref, key = stored.ref, (await self.ledger.open(stored.ref.namespace)).fingerprint_key
         now, text = self._client.clock.now(), self.ledger.get(ref)
@@ -194,7 +195,7 @@ class Tracker:
             log.info("changed", extra={"fields": {"namespace": ref.namespace, "object": str(ref), "keys": new}})
         return stored
 
-    async def _record(self, stored: Stored, text: str) -> Stored:
+    async def _record(self, stored: LiveObject, text: str) -> LiveObject:
         try:
             return await write_record(self._client, stored, text)
         except ApiError as error:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from keyturn.consumers.objects import Ref
+from keyturn.kube.refs import Ref
 
 
 class Cargo(NamedTuple):

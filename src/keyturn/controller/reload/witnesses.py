@@ -6,18 +6,15 @@ Times cannot order a Pod and a change of the same second, as a `helm upgrade` of
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from keyturn.cluster.client import METADATA_LIST, Client, permission
-from keyturn.cluster.refusals import ApiError
-from keyturn.consumers.objects import Ref
-from keyturn.delivery.plan import Plan
-from keyturn.delivery.starts import created
-from keyturn.delivery.strategies import pod_selector
-from keyturn.delivery.tracking import Change, Moment, moment
-from keyturn.delivery.verdicts import Reading, Verdict
-from keyturn.manifests.document import Object
-
-# Only a Pod this close to the change is judged by an earlier list, which is wrong if Pods have an etcd of their own.
-_TIE_SECONDS = 2
+from keyturn.cluster.client import Client, ListOptions
+from keyturn.cluster.errors import ApiError
+from keyturn.history import Change, ChangeId, change_id
+from keyturn.kube.metadata import created_at
+from keyturn.kube.objects import Object
+from keyturn.kube.refs import Ref
+from keyturn.kube.resources import POD
+from keyturn.plan import Plan
+from keyturn.verdicts import KeyStatus, Verdict
 
 
 class Witnesses:
@@ -26,22 +23,22 @@ class Witnesses:
     def __init__(self, client: Client) -> None:
         self._client = client
         # For each change, the uids of the Pods that may have come before it.
-        self._earlier: dict[Moment, frozenset[str]] = {}
-        self._asked: set[Moment] = set()
+        self._earlier: dict[ChangeId, frozenset[str]] = {}
+        self._asked: set[ChangeId] = set()
 
     async def spare_later_pods(self, plan: Plan) -> None:
         """The plan's Pods must have been listed after its histories were read."""
         (workload,) = plan.snapshot.workloads
         # A kubelet's own word that it has taken a Pod up may come late.
         taken_up = _uids(pod for pod in workload.pods if pod["spec"].get("nodeName"))
-        present = {moment(ref, change) for ref, changes in plan.histories.items() for change in changes.values()}
+        present = {change_id(ref, change) for ref, changes in plan.histories.items() for change in changes.values()}
         self._earlier = {each: self._earlier.get(each, taken_up) for each in present}
         self._asked &= present
         for reading in list(self._suspects(plan)):
             if (
                 reading.change.pending
                 and reading.verdict is Verdict.UNCONFIRMED
-                and _is_tied(reading.pod, reading.change)
+                and self._is_tied(reading.pod, reading.change)
             ):
                 await self._look_back(plan, reading.read.source.object, reading.change)
         suspects = set(map(id, self._suspects(plan)))
@@ -49,40 +46,33 @@ class Witnesses:
             if id(reading) not in suspects:
                 reading.verdict, reading.reason = Verdict.CURRENT, "its Pod reached a node after the change"
 
-    def _suspects(self, plan: Plan) -> Iterator[Reading]:
+    def _suspects(self, plan: Plan) -> Iterator[KeyStatus]:
         for reading in filter(_can_be_spared, plan.readings):
-            if reading.pod["metadata"]["uid"] in self._earlier[moment(reading.read.source.object, reading.change)]:
+            if reading.pod["metadata"]["uid"] in self._earlier[change_id(reading.read.source.object, reading.change)]:
                 yield reading
 
     async def _look_back(self, plan: Plan, ref: Ref, change: Change) -> None:
         """New Pods can be on their nodes before the change is seen, so list them as they were when it was stored."""
-        (workload,), stored, key = plan.snapshot.workloads, plan.snapshot.objects[ref], moment(ref, change)
+        (workload,), stored, key = plan.snapshot.workloads, plan.snapshot.objects[ref], change_id(ref, change)
         if key in self._asked or not stored:
             return
         # A write of Keyturn's records the least version that it could get, and not the one that it got.
         version = change.version if change.version and not change.written else stored.version
-        query = {
-            "labelSelector": pod_selector(workload),
-            # One with no node yet had read nothing.
-            "fieldSelector": "spec.nodeName!=",
-            "resourceVersion": str(version),
-            "resourceVersionMatch": "Exact",
-        }
+        # One with no node yet had read nothing.
+        then = ListOptions(workload.pod_selector, "spec.nodeName!=", metadata_only=True, at_version=version)
         # The server keeps about five minutes of its past. Beyond that, the doubt stays.
         with suppress(ApiError):
-            call = permission("list", "Pod", ref.namespace)
-            page = await self._client.call(call, query, accept=METADATA_LIST)
-            tied = _uids(pod for pod in workload.pods if _is_tied(pod, change))
-            self._earlier[key] -= tied - _uids(page.get("items") or ())
+            listed = await self._client.list(POD, ref.namespace, then)
+            tied = _uids(pod for pod in workload.pods if self._is_tied(pod, change))
+            self._earlier[key] -= tied - _uids(listed)
         self._asked.add(key)
 
+    def _is_tied(self, pod: Object, change: Change) -> bool:
+        return created_at(pod) >= change.latest - self._client.timings.same_moment
 
-def _can_be_spared(reading: Reading) -> bool:
+
+def _can_be_spared(reading: KeyStatus) -> bool:
     return not reading.rereads and not reading.cached
-
-
-def _is_tied(pod: Object, change: Change) -> bool:
-    return created(pod) >= change.latest - _TIE_SECONDS
 
 
 def _uids(pods: Iterable[Object]) -> frozenset[str]:

@@ -6,8 +6,8 @@ from itertools import groupby
 from typing import Any
 
 from keyturn.errors import Location
-from keyturn.manifests.document import Object
-from keyturn.manifests.fields import field_name
+from keyturn.kube.fields import field_name
+from keyturn.kube.objects import Object
 from keyturn.policy import ownership
 from keyturn.policy.admission import mutate, validate
 from keyturn.policy.cases.suite import NAMESPACE, Expectation, Suite, names_policy

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from keyturn.errors import InputError, Location
-from keyturn.manifests.document import Document, Object
+from keyturn.kube.objects import Object
+from keyturn.manifests.document import Document
 from keyturn.manifests.files import find_files, is_folder, read_text
 from keyturn.manifests.reader import read_documents
 from keyturn.manifests.stream import read_sources

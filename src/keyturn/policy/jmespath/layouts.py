@@ -5,7 +5,7 @@ import re
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from keyturn.policy.jmespath.durations import SECOND
+from keyturn.go.durations import SECOND
 from keyturn.policy.jmespath.failures import ArgumentError
 
 RFC3339 = "2006-01-02T15:04:05Z07:00"

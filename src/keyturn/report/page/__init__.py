@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 
-from keyturn.delivery.verdicts import WORST_FIRST, Verdict
 from keyturn.explain.map import Consumer, Map
 from keyturn.explain.readers import worst
 from keyturn.report.explanations import need, need_reason, via
 from keyturn.report.terminal import listed
+from keyturn.verdicts import WORST_FIRST, Verdict
 
 
 class _Need(NamedTuple):

@@ -5,7 +5,7 @@ import math
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from keyturn.policy.jmespath.durations import SECOND, format_duration, parse_duration
+from keyturn.go.durations import SECOND, format_duration, parse_duration
 from keyturn.policy.jmespath.failures import ArgumentError
 from keyturn.policy.jmespath.go import NUMBERS, number, to_json
 from keyturn.policy.jmespath.quantities import Quantity, parse_quantity

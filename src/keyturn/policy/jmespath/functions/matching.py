@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
-from keyturn import golang
+from keyturn import go
 from keyturn.policy.jmespath.failures import ArgumentError
 from keyturn.policy.jmespath.globs import matches_glob
 from keyturn.policy.jmespath.go import runes, scalar_text
@@ -19,7 +19,7 @@ _GROUP_NUMBER = re.compile(r"0|[1-9][0-9]{0,8}")
 
 
 def compile_regex(regex: str) -> Any:
-    if (compiled := golang.regex(regex)) is None:
+    if (compiled := go.regex(regex)) is None:
         raise ArgumentError("the regex is not valid in Go's syntax, which has no look-around or \\1")
     return compiled
 

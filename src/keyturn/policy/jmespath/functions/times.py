@@ -2,8 +2,8 @@
 
 import re
 
+from keyturn.go.durations import SECOND, format_duration, parse_duration
 from keyturn.policy.jmespath import chance
-from keyturn.policy.jmespath.durations import SECOND, format_duration, parse_duration
 from keyturn.policy.jmespath.failures import ArgumentError
 from keyturn.policy.jmespath.layouts import RFC3339, Time, parse_time
 from keyturn.policy.jmespath.registry import function

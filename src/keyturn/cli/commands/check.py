@@ -1,0 +1,160 @@
+"""`keyturn check`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import click
+
+from keyturn.cli.exits import CLEAN, FAILED
+from keyturn.cli.flags.cluster import Target, cluster_flags
+from keyturn.cli.flags.common import output, verbose
+from keyturn.cli.flags.inputs import read, reading_flags
+from keyturn.cli.parallel import Share, in_shares
+from keyturn.errors import InputError, KeyturnError, Location
+from keyturn.kube.refs import core_ref
+from keyturn.render.pipeline import RenderOptions
+from keyturn.report.terminal import coloured, echo, echo_json, table
+
+if TYPE_CHECKING:
+    from keyturn.checks.ignores import Ignores
+    from keyturn.checks.run import Report
+    from keyturn.checks.scope import Scope
+
+
+def _list_rules(context: click.Context, _option: click.Parameter, asked: bool) -> None:
+    if asked and not context.resilient_parsing:
+        from keyturn.checks.findings import RULES
+
+        echo(table(list(RULES.items())))
+        context.exit(CLEAN)
+
+
+@click.command()
+@click.argument("inputs", nargs=-1, metavar="[INPUT...]", type=click.Path())
+@click.option("--rendered", is_flag=True, help="The input is final, so a placeholder in it is an error.")
+@click.option("--live", is_flag=True, help="Check the cluster, and no INPUT.")
+@click.option("-A", "--all-namespaces", is_flag=True, help="With --live, look in every namespace.")
+@click.option("--staged", is_flag=True, help="INPUT is the files of a commit: check what each belongs to, if anything.")
+@click.option(
+    "--fail-on",
+    type=click.Choice(["error", "warning", "note", "never"], case_sensitive=False),
+    help="Exit 1 on findings that are at least this grave. [default: error]",
+)
+@click.option("--ignore", multiple=True, metavar="RULE", help="Leave out a rule's findings.")
+@click.option("--rules", is_flag=True, is_eager=True, expose_value=False, callback=_list_rules, help="List the rules.")
+@reading_flags
+@cluster_flags
+@output("json", "sarif")
+@verbose
+def check(
+    inputs: tuple[str, ...],
+    rendered: bool,
+    live: bool,
+    all_namespaces: bool,
+    staged: bool,
+    fail_on: str | None,
+    ignore: tuple[str, ...],
+    reading: RenderOptions,
+    target: Target,
+    output: str,
+) -> int:
+    """Find faults in how Secrets and ConfigMaps are consumed. Needs no store; --secrets has the values checked too.
+
+    \b
+    Examples:
+      keyturn check manifests/
+      keyturn check ./chart -f values.yaml --fail-on warning
+      keyturn check --live -A -o sarif
+    """
+    from keyturn.checks import run
+    from keyturn.checks.findings import Severity
+    from keyturn.checks.ignores import Ignores
+    from keyturn.config import find_config, load_config
+
+    if live == bool(inputs) or (live and staged):
+        raise click.UsageError("give either INPUT or --live")
+    if all_namespaces and not live:
+        raise click.UsageError("-A goes with --live; an input is always checked in all its namespaces")
+    if live and reading.policies:
+        raise click.UsageError("--policy is for an INPUT, and --live takes none")
+    settings = load_config().check
+    ignores = Ignores()
+    ignores.add([name.strip() for names in ignore for name in names.split(",")], Location("--ignore"))
+    ignores.add(settings.ignore, Location(str(find_config())))
+    # A policy's verdict on a placeholder would say nothing of the value.
+    reading = replace(reading, resolve=bool(reading.secrets_file or (reading.policies and not rendered)))
+    if live:
+        reports = [run.check(_of_cluster(target, all_namespaces), ignores)]
+    elif staged:
+        reports = list(_check_staged(inputs, reading, target, rendered, ignores))
+    else:
+        reports = in_shares(partial(_check_share, inputs, reading, target, rendered, ignores), inputs, reading)
+    report = run.merged(reports)
+    _show(report, output)
+    threshold = fail_on or settings.fail_on
+    return FAILED if threshold != "never" and report.reaches(Severity(threshold)) else CLEAN
+
+
+def _check_share(
+    inputs: Sequence[str], reading: RenderOptions, target: Target, rendered: bool, ignores: "Ignores", share: Share
+) -> "Report":
+    from keyturn.checks import run
+
+    scope = _of_inputs(inputs, replace(reading, skip=share.skips), target, rendered)
+    return run.check(scope, ignores, has=share.has)
+
+
+def _of_inputs(inputs: Sequence[str], reading: RenderOptions, target: Target, rendered: bool) -> "Scope":
+    from keyturn.checks.scope import of_input
+
+    documents = read(inputs, reading, target).documents
+    return of_input(documents, target.default_namespace(), rendered=rendered, resolved=reading.resolve)
+
+
+def _of_cluster(target: Target, all_namespaces: bool) -> "Scope":
+    from keyturn.live import audit, read_objects
+
+    with target.connect() as session:
+        scope = session.run(audit(session.client, "" if all_namespaces else session.namespace))
+        # Lists of a mistyped namespace are empty, which would pass for clean.
+        doubtful = [] if scope.workloads or all_namespaces else [core_ref("Namespace", "", session.namespace)]
+        if None in session.run(read_objects(session.client, doubtful)).values():
+            raise InputError(f"there is no namespace {session.namespace}")
+        return scope
+
+
+def _check_staged(
+    names: Sequence[str], reading: RenderOptions, target: Target, rendered: bool, ignores: "Ignores"
+) -> Iterator["Report"]:
+    from keyturn.checks import run
+    from keyturn.cli.staged import batches
+
+    for batch in batches(names):
+        yield run.Report(skipped=batch.skipped)
+        if not batch.inputs:
+            continue
+        try:
+            scope = _of_inputs(batch.inputs, reading, target, rendered)
+        except KeyturnError as error:
+            if batch.staged is not None or reading.policies:
+                raise
+            # A chart may need values or dependencies that only its user has.
+            yield run.Report(skipped=[f"{batch.inputs[0]} was not checked: {error}"])
+            continue
+        yield run.check(scope, ignores, batch.staged)
+
+
+def _show(report: "Report", output: str) -> None:
+    from keyturn.report.findings import finding_lines, findings_data
+
+    echo((f"{coloured('warning')}: {reason}" for reason in report.skipped), err=True)
+    if output == "sarif":
+        from keyturn.report.sarif import sarif
+
+        echo_json(sarif(report))
+    elif output == "json":
+        echo_json(findings_data(report))
+    else:
+        echo(finding_lines(report))

@@ -1,0 +1,121 @@
+"""`keyturn controller`."""
+
+import hashlib
+from typing import TYPE_CHECKING
+
+import click
+
+from keyturn.cli.exits import CLEAN
+from keyturn.cli.flags.cluster import Target, cluster_flags, current_timings
+from keyturn.cli.flags.common import group, switch
+from keyturn.cli.flags.delivery import duration
+from keyturn.cli.flags.reload import comma_lists, reload_flags
+from keyturn.cli.flags.sync import Syncing, sync_flags
+from keyturn.errors import InputError
+from keyturn.kube.refs import is_name, is_namespace
+
+if TYPE_CHECKING:
+    from keyturn.controller.framework.manager import Feature, NamespaceFilter
+
+
+def _territory(
+    namespaces: tuple[str, ...], namespaces_to_ignore: tuple[str, ...], namespace_selector: tuple[str, ...]
+) -> "NamespaceFilter":
+    from keyturn.controller.framework.manager import NamespaceFilter
+    from keyturn.kube.selectors import LabelSelector
+
+    named, ignored = comma_lists(namespaces), comma_lists(namespaces_to_ignore)
+    if namespaces and not named:
+        raise InputError("--namespaces names none; leave it out to work in all")
+    if wrong := sorted(name for name in named | ignored if not is_namespace(name)):
+        raise InputError(f"not a namespace's name: {', '.join(wrong)}")
+    return NamespaceFilter(named, ignored, LabelSelector.parse(",".join(filter(None, namespace_selector))))
+
+
+def address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        raise click.BadParameter("write HOST:PORT or :PORT")
+    return host.strip("[]"), int(port)
+
+
+_territory_flags = group(
+    "territory",
+    _territory,
+    click.Option(["--namespaces"], multiple=True, metavar="A,B", help="Work only in these. [default: -n, or all]"),
+    click.Option(["--namespaces-to-ignore"], multiple=True, metavar="A,B", help="Never work in these."),
+    click.Option(["--namespace-selector"], multiple=True, metavar="SELECTOR", help="Work only in those so labelled."),
+)
+_election_flags = group(
+    "election",
+    lambda leader_elect, **lease: lease if leader_elect else None,
+    switch("--leader-elect", "Work only while holding a Lease, so that several replicas can run."),
+    click.Option(["--lease-name"], metavar="NAME", help="[default: keyturn-controller, and a digest of --namespaces]"),
+    click.Option(["--lease-namespace"], metavar="NAME", help="[default: -n, or the context's]"),
+    click.Option(
+        ["--lease-duration"],
+        type=duration,
+        default="15s",
+        show_default=True,
+        metavar="DURATION",
+        help="How long a standby waits for a silent leader.",
+    ),
+)
+
+
+@click.command()
+@_territory_flags
+@reload_flags
+@sync_flags
+@_election_flags
+@click.option("--listen", type=address, metavar="[HOST]:PORT", help="Serve /healthz, /readyz and /metrics there.")
+@cluster_flags
+@click.option("-v", "--verbose", is_flag=True, help="Log each call, never its content.")
+def controller(
+    territory: "NamespaceFilter",
+    reloading: "Feature | None",
+    syncing: Syncing,
+    election: dict[str, str] | None,
+    listen: tuple[str, int] | None,
+    target: Target,
+    verbose: bool,
+) -> int:
+    """Keep running, and deliver each change of a Secret or ConfigMap to the workloads that opt in.
+
+    \b
+    Examples:
+      keyturn controller --namespaces shop,billing
+      keyturn controller --leader-elect --listen :9090
+    """
+    import asyncio
+    import gc
+    from dataclasses import replace
+
+    from keyturn.cluster.connection import connect
+    from keyturn.controller.framework.process import Election, Settings, run
+    from keyturn.report.logs import log_as_json
+
+    features: list[Feature] = [reloading] if reloading else []
+    connection = connect(target.kubeconfig, target.context)
+    features += syncing.features(target.namespace or connection.namespace)
+    if target.namespace and not territory.namespaces:
+        territory = replace(territory, namespaces=frozenset([target.namespace]))
+    settings = Settings(territory, current_timings(), listen=listen)
+    if election:
+        namespace = election["lease_namespace"] or target.namespace or connection.namespace
+        name = election["lease_name"] or _lease_name(territory)
+        if not (is_namespace(namespace) and is_name(name)):
+            raise InputError("--lease-name and --lease-namespace must be Kubernetes names")
+        settings = replace(settings, election=Election(namespace, name, float(election["lease_duration"])))
+    log_as_json(verbose=verbose)
+    # A process that lasts needs its garbage collected at the usual pace.
+    gc.freeze()
+    gc.set_threshold(2000, 10, 10)
+    asyncio.run(run(connection, settings, features))
+    return CLEAN
+
+
+def _lease_name(territory: "NamespaceFilter") -> str:
+    """Controllers that split a cluster between them must not wait for each other."""
+    digest = hashlib.sha256(",".join(sorted(territory.namespaces)).encode()).hexdigest()[:8]
+    return f"keyturn-controller-{digest}" if territory.namespaces else "keyturn-controller"

@@ -1,0 +1,176 @@
+"""`keyturn plan`, `apply` and `refresh`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from keyturn.cli.consent import agrees, timed_progress, yes_flag
+from keyturn.cli.exits import CLEAN, FAILED
+from keyturn.cli.flags.cluster import Session, Target, cluster_flags, object_ref
+from keyturn.cli.flags.common import FILE, output, strict, verbose
+from keyturn.cli.flags.delivery import PACE, RESTARTS, VERDICTS, WRITES, delivery_flags
+from keyturn.cli.flags.inputs import check_release, inputs, read
+from keyturn.errors import InputError
+from keyturn.render.pipeline import RenderOptions
+from keyturn.report.terminal import echo, echo_json
+
+if TYPE_CHECKING:
+    from keyturn.plan import Options, Plan
+
+
+@click.command()
+@click.option(
+    "--against",
+    type=click.Path(),
+    multiple=True,
+    metavar="INPUT",
+    help="Compare with these files and not with the cluster.",
+)
+@click.option(
+    "--against-secrets", type=FILE, metavar="FILE", help="The secrets file for --against. [default: --secrets]"
+)
+@click.option(
+    "--against-values", type=FILE, multiple=True, metavar="FILE", help="Values for --against. [default: --values]"
+)
+@delivery_flags(*WRITES, *RESTARTS, *VERDICTS)
+@inputs
+@cluster_flags
+@output("json")
+@verbose
+def plan(
+    inputs: tuple[str, ...],
+    reading: RenderOptions,
+    against: tuple[str, ...],
+    against_secrets: Path | None,
+    against_values: tuple[Path, ...],
+    options: "Options",
+    target: Target,
+    output: str,
+) -> int:
+    """Show which keys would change, and what each consumer would need. Exits 1 if `apply` would refuse.
+
+    \b
+    Examples:
+      keyturn plan manifests/ --secrets secrets.yaml
+      keyturn plan manifests/ --secrets new.yaml --against manifests/ --against-secrets old.yaml
+    """
+    reading = replace(reading, for_delivery=True)
+    is_offline = bool(against or against_secrets or against_values)
+    if against == inputs and len(reading.helm.values) > 1 and not (against_secrets or against_values):
+        raise InputError("each --values holds for both sides, so they cannot differ; give the old as --against-values")
+    documents = read(inputs, reading, target, live=not is_offline).documents
+    if is_offline:
+        from keyturn.plan import plan_offline
+
+        if options.probe:
+            raise InputError("--probe needs a cluster, and --against uses none")
+        helm = replace(reading.helm, values=against_values or reading.helm.values)
+        earlier = replace(reading, helm=helm, secrets_file=against_secrets or reading.secrets_file)
+        before = read(against or inputs, earlier, target, is_baseline=True)
+        made = plan_offline(documents, before.documents, target.default_namespace(), options)
+        _show(made, None, output)
+    else:
+        from keyturn.live import plan_input
+
+        with target.connect() as session:
+            made = session.run(plan_input(session.client, documents, session.namespace, options))
+            _show(made, session, output)
+    return FAILED if made.refusals else CLEAN
+
+
+@click.command()
+@yes_flag
+@delivery_flags(*WRITES, *RESTARTS, *VERDICTS, *PACE)
+@strict
+@inputs
+@cluster_flags
+@output("json")
+@verbose
+def apply(
+    inputs: tuple[str, ...],
+    reading: RenderOptions,
+    yes: bool,
+    options: "Options",
+    strict: bool,
+    target: Target,
+    output: str,
+) -> int:
+    """Write Secrets and ConfigMaps, refresh or restart what reads a changed key, and verify.
+
+    If it fails or is interrupted, run it again: it does only what is left.
+
+    \b
+    Examples:
+      keyturn apply manifests/ --secrets secrets.yaml
+      keyturn apply inventory.yml --vault-password-file pw.txt --yes --probe
+    """
+    from keyturn.live import plan_input
+    from keyturn.plan import is_written
+
+    documents = read(inputs, replace(reading, for_delivery=True), target, live=True).documents
+    check_release(inputs, reading, documents)
+    if not any(map(is_written, documents)):
+        raise InputError("the input has no Secret, ConfigMap or Namespace, and apply writes nothing else")
+    with target.connect() as session:
+        made = session.run(plan_input(session.client, documents, session.namespace, options))
+        return _carry_out(made, session, output, yes=yes, strict=strict)
+
+
+@click.command()
+@click.argument("name", metavar="secret/NAME")
+@click.option("--key", "keys", multiple=True, metavar="KEY", help="Only the readers of these keys.")
+@yes_flag
+@delivery_flags(*RESTARTS, *VERDICTS, *PACE)
+@strict
+@cluster_flags
+@output("json")
+@verbose
+def refresh(
+    name: str, keys: tuple[str, ...], yes: bool, options: "Options", strict: bool, target: Target, output: str
+) -> int:
+    """Bring stale and unconfirmed consumers up to date, after something else changed a Secret or ConfigMap.
+
+    \b
+    Examples:
+      keyturn refresh secret/db --key password
+      keyturn refresh configmap/settings --probe --yes
+    """
+    from keyturn.live import plan_refresh
+
+    with target.connect() as session:
+        made = session.run(plan_refresh(session.client, object_ref(name, session.namespace), keys, options))
+        return _carry_out(made, session, output, yes=yes, strict=strict)
+
+
+def _show(made: "Plan", session: Session | None, output: str, *, err: bool = False) -> None:
+    from keyturn.report.plans import plan_data, plan_lines, summary
+
+    if output == "json":
+        echo_json(plan_data(made))
+        return
+    heading = [f"Context {session.client.connection.context}", ""] if session else []
+    body = plan_lines(made)
+    echo([*heading, *body, *([""] if body else []), summary(made)], err=err)
+
+
+def _carry_out(made: "Plan", session: Session, output: str, *, yes: bool, strict: bool) -> int:
+    from keyturn.delivery import execute
+    from keyturn.report.outcomes import outcome_data, outcome_lines
+
+    if made.refusals:
+        _show(made, session, output)
+        return FAILED
+    asks = made.has_work and not yes
+    if output == "text" or asks:
+        _show(made, session, "text", err=output != "text")
+    if asks and not agrees():
+        return FAILED
+    progress = timed_progress(qualify=made.scope.spans_namespaces)
+    outcome = session.run(execute(session.client, made, progress))
+    if output == "json":
+        echo_json(outcome_data(outcome))
+    else:
+        echo(outcome_lines(outcome, strict=strict))
+    return CLEAN if (outcome.beyond_doubt if strict else outcome.delivered) else FAILED

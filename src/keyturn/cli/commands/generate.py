@@ -1,0 +1,110 @@
+"""`generate`, which is argocd-vault-plugin's command line, and `argocd`, which the sidecar runs."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from keyturn.cli.commands.version import version
+from keyturn.cli.exits import CLEAN
+from keyturn.cli.flags.common import group, verbose
+from keyturn.config import under_argocd
+from keyturn.manifests.writer import dump
+from keyturn.render.inputs.classify import classify
+from keyturn.render.pipeline import Rendered, RenderOptions, render
+from keyturn.report.terminal import coloured, echo, echo_manifests
+
+
+def _warn(text: str) -> None:
+    echo([f"{coloured('warning')}: {text}"], err=True)
+
+
+def _render_options(
+    config_path: str | None, secret_name: str | None, verbose_sensitive_output: bool, **_: Any
+) -> RenderOptions:
+    from keyturn.argocd.settings import store_opener
+
+    if verbose_sensitive_output:
+        _warn("--verbose-sensitive-output does nothing, as values are never logged; -v logs each call")
+    # AVP takes -c=FILE too.
+    path, name = (text and text.removeprefix("=") for text in (config_path, secret_name))
+    return RenderOptions(avp=True, text_only=True, open_store=store_opener(Path(path) if path else None, name, _warn))
+
+
+_settings = group(
+    "options",
+    _render_options,
+    click.Option(
+        ["-c", "--config-path"],
+        type=click.Path(),
+        metavar="FILE",
+        help="Take settings from this YAML, JSON or env file.",
+    ),
+    click.Option(["-s", "--secret-name"], metavar="[NAMESPACE:]NAME", help="Take settings from this Secret."),
+    click.Option(["--verbose-sensitive-output"], is_flag=True, hidden=True),
+    click.Option(["--disable-token-cache"], is_flag=True, hidden=True),
+)
+
+
+@click.command(context_settings={"allow_extra_args": True})
+@click.argument("path", type=click.Path())
+@_settings
+@verbose
+def generate(path: str, options: RenderOptions) -> int:
+    """Resolve placeholders as argocd-vault-plugin does. PATH is a file, a folder or -. Exits 1 on any failure.
+
+    \b
+    Examples:
+      keyturn generate manifests/ -c settings.yaml
+      kustomize build . | keyturn generate -
+    """
+    if click.get_current_context().args:
+        _warn("only the first PATH is read")
+    if under_argocd() and classify([path], options.helm)[0].kind == "chart":
+        from keyturn.argocd.application import helm_options
+
+        options = replace(options, helm=helm_options(os.environ))
+    return _print(render([path], options))
+
+
+@click.command()
+@click.option(
+    "--source", type=click.Choice(["helm", "kustomize"]), help="What the folder holds. [default: by the folder's files]"
+)
+@click.option("--enable-helm", is_flag=True, help="Let a kustomization inflate charts.")
+@_settings
+@verbose
+def argocd(source: str | None, enable_helm: bool, options: RenderOptions) -> int:
+    """Render the working folder for an Argo CD Application. The sidecar plugin runs this, with Argo CD's variables set.
+
+    \b
+    Examples:
+      keyturn argocd
+      keyturn argocd --source kustomize --enable-helm
+    """
+    from keyturn.argocd.plugin import render_application
+
+    return _print(render_application(replace(options, enable_helm=enable_helm), source, os.environ, _warn))
+
+
+@click.group(
+    commands=[generate, version], invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.pass_context
+def avp(context: click.Context) -> None:
+    """Keyturn, in place of argocd-vault-plugin."""
+    if not context.invoked_subcommand:
+        echo([context.get_help()])
+
+
+def _print(rendered: Rendered) -> int:
+    """As AVP does: YAML whatever was read, and a last `---`, so that the output of several runs can be joined."""
+    text = rendered.text()
+    if text.lstrip().startswith("{"):
+        text = "---\n".join(dump(document.body) for document in rendered.documents)
+    for warning in rendered.warnings:
+        _warn(warning)
+    echo_manifests(text and f"{text}---\n")
+    return CLEAN

@@ -1,0 +1,104 @@
+"""Which cluster and namespace a command works in, and the connection to it."""
+
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from keyturn.cli.flags.common import group
+from keyturn.cli.interrupts import cancelling
+from keyturn.errors import InputError
+from keyturn.kube.refs import core_ref, is_name, is_namespace
+from keyturn.timings import Timings
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from keyturn.cluster.client import Client
+    from keyturn.kube.refs import Ref
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Session:
+    client: "Client"
+    namespace: str
+    # Between calls no event loop runs, so a prompt can be interrupted.
+    runner: "asyncio.Runner"
+
+    def run(self, work: Coroutine[Any, Any, _T]) -> _T:
+        import asyncio
+
+        loop = self.runner.get_loop()
+        task = loop.create_task(work)
+        try:
+            with cancelling(lambda: loop.call_soon_threadsafe(task.cancel)):
+                return loop.run_until_complete(task)
+        except asyncio.CancelledError:
+            raise KeyboardInterrupt from None
+
+
+@dataclass(frozen=True)
+class Target:
+    namespace: str | None
+    context: str | None
+    kubeconfig: Path | None
+
+    def __post_init__(self) -> None:
+        if self.namespace is not None and not is_namespace(self.namespace):
+            raise InputError("-n must be a namespace's name: up to 63 lower-case letters, digits and '-'")
+
+    def default_namespace(self) -> str:
+        """Without a call to the cluster."""
+        if self.namespace:
+            return self.namespace
+        from keyturn.cluster.kubeconfig import context_namespace
+
+        return context_namespace(self.kubeconfig, self.context)
+
+    @contextmanager
+    def connect(self) -> Iterator[Session]:
+        import asyncio
+
+        from keyturn.cluster.client import Client
+        from keyturn.cluster.connection import connect
+
+        client = Client(connect(self.kubeconfig, self.context), current_timings())
+        with asyncio.Runner() as runner:
+            runner.run(client.open())
+            try:
+                yield Session(client, self.namespace or client.connection.namespace, runner)
+            finally:
+                runner.run(client.close())
+
+
+def current_timings() -> Timings:
+    """Return the timings that `main` was called with."""
+    context = click.get_current_context(silent=True)
+    return (context.find_object(Timings) if context else None) or Timings()
+
+
+cluster_flags = group(
+    "target",
+    Target,
+    click.Option(
+        ["-n", "--namespace"], metavar="NAME", help="The namespace, for what names none. [default: the context's]"
+    ),
+    click.Option(["--context"], metavar="NAME", help="The kubeconfig context to use."),
+    click.Option(["--kubeconfig"], type=click.Path(path_type=Path), metavar="FILE", help="The kubeconfig file to use."),
+)
+
+
+def object_ref(typed: str, namespace: str) -> "Ref":
+    from keyturn.kube.kinds.registry import typed_kind
+
+    kind, _, name = typed.partition("/")
+    kinds = {"secret": "Secret", "configmap": "ConfigMap"}
+    if typed_kind(kind) not in kinds or not is_name(name):
+        other = "; for a workload or Pod, use keyturn explain" if name and typed_kind(kind) not in kinds else ""
+        raise InputError(f"name the object as secret/NAME or configmap/NAME{other}")
+    return core_ref(kinds[typed_kind(kind)], namespace, name)

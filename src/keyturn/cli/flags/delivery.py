@@ -1,0 +1,75 @@
+"""The flags that say what a delivery may do."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from keyturn import go
+from keyturn.cli.flags.common import Decorator, group, switch
+
+if TYPE_CHECKING:
+    from keyturn.plan import Options
+
+
+def pause(text: str) -> float:
+    if (seconds := go.parse_seconds_or_number(text)) is None:
+        raise click.BadParameter("write a duration, such as 90s or 1h30m")
+    return seconds
+
+
+def duration(text: str) -> float:
+    if not (seconds := pause(text)):
+        raise click.BadParameter("it must be more than zero")
+    return seconds
+
+
+def _options(no_restart: bool = False, **others: Any) -> "Options":
+    from keyturn.plan import Options
+
+    return Options(restart=not no_restart, **others)
+
+
+WORKLOAD = "[[NAMESPACE/]KIND/]NAME"
+VERDICTS = (
+    switch("--probe", "Read the values inside the containers, with exec."),
+    click.Option(
+        ["--mounts"],
+        type=click.Choice(["restart", "refresh"], case_sensitive=False),
+        default="restart",
+        show_default=True,
+        help="What a directory mount needs when its workload declares nothing.",
+    ),
+)
+WRITES = (
+    switch("--adopt", "Take over keys that another field manager owns."),
+    switch("--prune", "Remove Keyturn's keys that the input no longer has."),
+)
+RESTARTS = (
+    click.Option(["--only"], multiple=True, metavar=WORKLOAD, help="Touch only these workloads; * matches anything."),
+    click.Option(["--skip"], multiple=True, metavar=WORKLOAD, help="Leave these workloads as they are."),
+    switch("--no-restart", "Refresh files, and restart nothing."),
+    switch("--evict", "Evict the Pods that a template edit does not replace, within disruption budgets."),
+    switch("--allow-downtime", "Restart a workload even if that leaves it with no Pod for a while."),
+)
+PACE = (
+    click.Option(
+        ["--max-rollouts"],
+        type=click.IntRange(1),
+        default=4,
+        show_default=True,
+        metavar="N",
+        help="How many may run at once.",
+    ),
+    click.Option(
+        ["--timeout"],
+        type=duration,
+        default="15m",
+        show_default=True,
+        metavar="DURATION",
+        help="For the whole delivery.",
+    ),
+)
+
+
+def delivery_flags(*options: click.Option) -> Decorator:
+    return group("options", _options, *options)

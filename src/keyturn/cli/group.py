@@ -1,0 +1,90 @@
+"""The list of commands. A command's module is imported only when it is run, so no command pays for another."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
+
+import click
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+
+class Entry(NamedTuple):
+    # MODULE:NAME, under keyturn.cli.commands.
+    place: str
+    summary: str
+
+
+SECTIONS = {
+    "Change a secret": {
+        "plan": Entry("deliver:plan", "Show which keys would change, and what each consumer would need"),
+        "apply": Entry("deliver:apply", "Write Secrets and ConfigMaps, deliver the change, and verify"),
+        "refresh": Entry("deliver:refresh", "Deliver a change that something else made to an object"),
+        "rotate": Entry("rotate:rotate", "Issue a new credential, deliver it, then revoke the old one"),
+    },
+    "Find out": {
+        "status": Entry("status:status", "Show which running containers hold a stale value"),
+        "explain": Entry("explain:explain", "Show who reads an object, or what a workload's containers get"),
+        "check": Entry("check:check", "Find faults in how Secrets and ConfigMaps are consumed"),
+        "test": Entry("test:test", "Run policies against their kyverno-test.yaml cases"),
+    },
+    "Print manifests": {
+        "render": Entry("render:render", "Resolve placeholders and run policies"),
+        "generate": Entry("generate:generate", "Resolve placeholders as argocd-vault-plugin does"),
+        "argocd": Entry("generate:argocd", "Render an Application, as Argo CD's sidecar plugin"),
+    },
+    "Keep running": {
+        "controller": Entry("controller:controller", "Deliver each change to the workloads that opt in"),
+        "webhook": Entry("webhook:webhook", "Run policies at admission"),
+        "exec": Entry("exec:exec_", "Run a program, and reload it when a mounted Secret changes"),
+    },
+    "Other": {
+        "completion": Entry("completion:completion", "Print the completion script for bash, zsh or fish"),
+        "version": Entry("version:version", "Print the version"),
+    },
+}
+COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, name = COMMANDS[cmd_name].place.split(":")
+        command: click.Command = getattr(import_module(f"keyturn.cli.commands.{module}"), name)
+        return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args.copy())
+        except click.NoSuchOption as error:
+            # kubectl takes them on either side.
+            if command := next((word for word in args if word in COMMANDS), None):
+                ctx.fail(f"flags go after the command: keyturn {command} {error.option_name} ...")
+            raise
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            guess = "".join(f"; did you mean {name}?" for name in get_close_matches(args[0], COMMANDS, 1))
+            ctx.fail(f"there is no command {args[0]}{guess}")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), entry.summary) for name, entry in section.items()])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        from click.shell_completion import CompletionItem
+
+        names = [name for name in COMMANDS if name.startswith(incomplete)]
+        flags = click.Command.shell_complete(self, ctx, incomplete)
+        return [*(CompletionItem(name, help=COMMANDS[name].summary) for name in names), *flags]

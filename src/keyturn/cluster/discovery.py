@@ -1,0 +1,44 @@
+"""Objects of any kind, custom ones too, found through the server's own list of what it serves."""
+
+from http import HTTPStatus
+
+from keyturn.cluster.client import Client
+from keyturn.cluster.errors import NotFound
+from keyturn.kube.objects import Object
+from keyturn.kube.resources import Resource
+
+
+class Discovery:
+    """Looks kinds up on the server and remembers them. A kind may be given by its name or by its plural."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self._known: dict[tuple[str, str], Resource] = {}
+
+    async def find(self, api_version: str, kind: str) -> Resource | None:
+        """Return the kind, or None if the server lacks it. A miss is not remembered, as a definition may be added."""
+        if (api_version, kind) not in self._known:
+            try:
+                served = await self.client.transport.request(Resource(api_version, "", "").permission("get"))
+            except NotFound:
+                return None
+            for entry in served.get("resources") or ():
+                if "/" not in entry["name"]:
+                    resource = Resource(api_version, entry["kind"], entry["name"], entry["namespaced"])
+                    self._known[api_version, resource.kind] = self._known[api_version, resource.plural] = resource
+        return self._known.get((api_version, kind))
+
+    async def require(self, api_version: str, kind: str) -> Resource:
+        """Return the kind. Raises NotFound if the server lacks it, which may be a sign that it is mistyped."""
+        if (resource := await self.find(api_version, kind)) is None:
+            raise NotFound(f"the API server has no {kind} in {api_version}", HTTPStatus.NOT_FOUND)
+        return resource
+
+    async def get(self, api_version: str, kind: str, namespace: str, name: str) -> Object | None:
+        """Return one object, or None if there is no such object or no such kind."""
+        resource = await self.find(api_version, kind)
+        return await self.client.get(resource.ref(namespace, name), resource) if resource else None
+
+    async def list(self, api_version: str, kind: str, namespace: str = "") -> list[Object]:
+        """Return the objects in one namespace, or in all. Raises NotFound for a kind that the server lacks."""
+        return await self.client.list(await self.require(api_version, kind), namespace)

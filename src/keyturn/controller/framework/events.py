@@ -1,0 +1,90 @@
+"""What the controller did or cannot do, as an Event on the object and a line in the log."""
+
+import asyncio
+import logging
+import secrets
+import time
+
+from keyturn.cluster.client import Client
+from keyturn.errors import ServiceError
+from keyturn.kube.kinds.registry import resource_of
+from keyturn.kube.managed_fields import FieldManager
+from keyturn.kube.metadata import format_timestamp
+from keyturn.kube.objects import Object
+from keyturn.kube.refs import ref_of
+
+_COMPONENT = "keyturn-controller"
+# The API server keeps an Event for an hour, so a state that lasts is told again before then.
+_REPEAT_SECONDS = 3000
+_MAX_WAITING = 5000
+_MAX_MESSAGE = 1000
+
+log = logging.getLogger(__name__)
+
+
+class Events:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._waiting: asyncio.Queue[Object] = asyncio.Queue(_MAX_WAITING)
+        # By uid, the oldest first: the last warning's reason and message, and when it was told.
+        self._warned: dict[str, tuple[tuple[str, str], float]] = {}
+        self._failure = ""
+
+    def normal(self, about: Object, reason: str, message: str) -> None:
+        """`about` needs `kind` and `metadata`, and `apiVersion` unless `client.permission` knows the kind.
+
+        Returns at once. `message` is printed, so it holds no value and no foreign text.
+        """
+        self._warned.pop(about["metadata"]["uid"], None)
+        self._tell(about, "Normal", reason, message)
+
+    def warning(self, about: Object, reason: str, message: str) -> None:
+        """As `normal`, but dropped if it repeats the object's last Event, so a reconciler may say it on every run."""
+        now, uid = time.monotonic(), about["metadata"]["uid"]
+        while self._warned and now - self._warned[oldest := next(iter(self._warned))][1] > _REPEAT_SECONDS:
+            del self._warned[oldest]
+        if uid not in self._warned or self._warned[uid][0] != (reason, message):
+            self._warned.pop(uid, None)
+            self._warned[uid] = (reason, message), now
+            self._tell(about, "Warning", reason, message)
+
+    async def run(self) -> None:
+        while True:
+            event = await self._waiting.get()
+            try:
+                await self._client.create(event, FieldManager.CONTROLLER)
+            except ServiceError as error:
+                if str(error) != self._failure:
+                    self._failure = str(error)
+                    log.warning("an Event was not recorded: %s", error)
+
+    def _tell(self, about: Object, kind: str, reason: str, message: str) -> None:
+        ref = ref_of(about)
+        fields = {"namespace": ref.namespace, "object": str(ref), "reason": reason}
+        log.log(logging.INFO if kind == "Normal" else logging.WARNING, "%s", message, extra={"fields": fields})
+        if self._waiting.full():
+            return
+        now = format_timestamp(time.time())
+        name = f"{ref.name[:200].rstrip('.-')}.{time.time_ns():x}{secrets.token_hex(2)}"
+        api_version = about.get("apiVersion") or resource_of(ref).api_version
+        self._waiting.put_nowait(
+            {
+                "apiVersion": "v1",
+                "kind": "Event",
+                "metadata": {"name": name, "namespace": ref.namespace or "default"},
+                "involvedObject": {
+                    "apiVersion": api_version,
+                    "kind": ref.kind,
+                    "namespace": ref.namespace,
+                    "name": ref.name,
+                    "uid": about["metadata"]["uid"],
+                },
+                "type": kind,
+                "reason": reason,
+                "message": message[:_MAX_MESSAGE],
+                "source": {"component": _COMPONENT},
+                "firstTimestamp": now,
+                "lastTimestamp": now,
+                "count": 1,
+            }
+        )

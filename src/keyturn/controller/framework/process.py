@@ -1,0 +1,106 @@
+"""The controller's life: stand by, lead, stand by again, and stop on a signal."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from keyturn.cluster.client import Client
+from keyturn.cluster.connection import Connection
+from keyturn.cluster.lease import Lease
+from keyturn.controller.framework import metrics
+from keyturn.controller.framework.manager import Feature, Manager, NamespaceFilter
+from keyturn.controller.framework.probes import serving
+from keyturn.kube.resources import POD
+from keyturn.tasks import race
+from keyturn.timings import Timings
+
+log = logging.getLogger(__name__)
+
+
+class Election(NamedTuple):
+    namespace: str
+    name: str
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    territory: NamespaceFilter
+    timings: Timings
+    election: Election | None = None
+    # The host and port of the probes and metrics.
+    listen: tuple[str, int] | None = None
+
+
+async def run(connection: Connection, settings: Settings, features: Sequence[Feature]) -> None:
+    """Returns after SIGTERM or SIGINT."""
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with AsyncExitStack() as stack:
+        await race(_Process(connection, settings, features, stack).run(), stop.wait())
+    log.info("stopped")
+
+
+class _Process:
+    def __init__(
+        self, connection: Connection, settings: Settings, features: Sequence[Feature], stack: AsyncExitStack
+    ) -> None:
+        self._connection = connection
+        self._settings = settings
+        self._features = features
+        self._stack = stack
+        self._is_standing_by = False
+        self._manager: Manager | None = None
+
+    async def run(self) -> None:
+        client = await self._connect()
+        if self._settings.listen:
+            port = await self._stack.enter_async_context(serving(*self._settings.listen, self._is_ready))
+            log.info("listening", extra={"fields": {"port": port}})
+        # A wrong address or token is told now. Later failures are waited out.
+        await client.allows(POD.permission("list"))
+        if not (election := self._settings.election):
+            await self._lead(client)
+            return
+        lease = Lease(await self._connect(), *election)
+        self._stack.push_async_callback(lease.release)
+        client.write_only_while(lease.is_held)
+        while True:
+            self._is_standing_by = True
+            log.info("standing by", extra={"fields": {"lease": election.name, "identity": lease.identity}})
+            await lease.acquire()
+            self._is_standing_by = False
+            await race(self._lead(client), lease.keep())
+            log.warning("lost the lease, and stopped all work")
+
+    async def _lead(self, client: Client) -> None:
+        self._manager = manager = Manager(client, self._settings.territory)
+        for install in self._features:
+            install(manager)
+
+        async def announce() -> None:
+            log.info("running", extra={"fields": {"namespaces": sorted(manager.territory.namespaces) or "all"}})
+
+        manager.background(announce)
+        metrics.LEADER.set(1)
+        try:
+            await manager.run()
+        finally:
+            metrics.LEADER.set(0)
+            self._manager = None
+
+    async def _connect(self) -> Client:
+        client = Client(self._connection, self._settings.timings)
+        client.count_answers(lambda method, status: metrics.API_CALLS.labels(method, status).inc())
+        await client.open()
+        self._stack.push_async_callback(client.close)
+        return client
+
+    def _is_ready(self) -> bool:
+        """A standby is ready too, or a rolling update of the controller would never end."""
+        return self._is_standing_by or (self._manager is not None and self._manager.started.is_set())

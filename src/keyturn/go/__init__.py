@@ -1,0 +1,20 @@
+"""Durations, regular expressions and booleans as Go reads them.
+
+Users write their settings for tools that are written in Go, such as Kyverno, Reloader and Vault, and the same text
+must mean the same thing to Keyturn.
+"""
+
+from keyturn.go.durations import SECOND, format_duration, parse_duration, parse_seconds, parse_seconds_or_number
+from keyturn.go.syntax import FALSE, INT64, TRUE, regex
+
+__all__ = [
+    "FALSE",
+    "INT64",
+    "SECOND",
+    "TRUE",
+    "format_duration",
+    "parse_duration",
+    "parse_seconds",
+    "parse_seconds_or_number",
+    "regex",
+]

@@ -1,0 +1,25 @@
+"""Kubernetes' vocabulary: what objects, references, owners and workloads are. It calls no server and reads no file.
+
+Objects are plain dictionaries, as the API server sends them. Other packages import the modules below directly:
+
+- `objects`, `metadata`, `fields` and `data` read the parts of an object.
+- `refs` names an object, and `resources` names a kind in the API.
+- `live_object` and `managed_fields` describe an object that a cluster holds, and who wrote each part of it.
+- `pods` reads a Pod, and `kinds` is the registry of the workloads that make Pods.
+- `selectors` has label selectors, and `well_known` has the names of the annotations that Keyturn acts on.
+"""
+
+__all__ = [
+    "data",
+    "fields",
+    "kinds",
+    "live_object",
+    "managed_fields",
+    "metadata",
+    "objects",
+    "pods",
+    "refs",
+    "resources",
+    "selectors",
+    "well_known",
+]

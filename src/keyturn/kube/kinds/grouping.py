@@ -1,0 +1,50 @@
+"""From a flat list of Pods and their owners to the workloads that people deploy."""
+
+from collections.abc import Iterable
+
+from keyturn.kube.kinds.non_rolling import ReplicaSet
+from keyturn.kube.kinds.registry import kind_of, make_workload
+from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.metadata import controller_of, has_condition
+from keyturn.kube.objects import Object
+from keyturn.kube.pods import has_finished
+from keyturn.kube.refs import owner_ref, ref_of
+from keyturn.kube.resources import POD
+
+
+def group_workloads(objects: Iterable[Object]) -> list[Workload]:
+    """Give each Pod to the workload at the top of its chain of owners, and return the workloads sorted by name.
+
+    A Pod is never dropped for want of its owner: an owner that is not among `objects` becomes a workload with an empty
+    body. Pods and Jobs that have finished are left out.
+    """
+    by_uid = {body["metadata"]["uid"]: body for body in objects}
+    workloads: dict[str, Workload] = {}
+
+    def workload_of(body: Object) -> Workload:
+        owner = controller_of(body)
+        if owner is None or not _is_part_of(body, owner):
+            uid = body["metadata"]["uid"]
+            return workloads.get(uid) or workloads.setdefault(uid, make_workload(ref_of(body), body))
+        if owner["uid"] in by_uid:
+            return workload_of(by_uid[owner["uid"]])
+        return workloads.setdefault(owner["uid"], make_workload(owner_ref(owner, body["metadata"]["namespace"]), {}))
+
+    for body in by_uid.values():
+        if has_finished(body) or has_condition(body, "Complete") or has_condition(body, "Failed"):
+            continue
+        workload = workload_of(body)
+        if body["kind"] == POD.kind:
+            workload.pods.append(body)
+        elif body["kind"] == ReplicaSet.resource.kind and workload.body is not body:
+            workload.revisions.append(body)
+    return sorted(workloads.values(), key=lambda each: (each.ref.namespace, each.ref.name, each.ref.kind))
+
+
+def _is_part_of(body: Object, owner: Object) -> bool:
+    """Whether an object only serves its owner. A Deployment that an operator owns is a workload in its own right."""
+    if body["kind"] == POD.kind:
+        # A static Pod is owned by its Node, which is no workload.
+        return bool(owner["kind"] != "Node")
+    kind = kind_of(owner_ref(owner, ""))
+    return kind is not None and kind.intermediate is not None and kind.intermediate.kind == body["kind"]

@@ -1,0 +1,47 @@
+"""Reading what `check --live` looks at."""
+
+import asyncio
+
+from keyturn.checks.references import referenced
+from keyturn.checks.scope import Scope, Subject
+from keyturn.cluster.client import Client
+from keyturn.cluster.errors import Denied
+from keyturn.kube.data import DATA_FIELDS, Contents
+from keyturn.kube.live_object import LiveObject
+from keyturn.kube.objects import Object
+from keyturn.kube.refs import Ref, is_name, ref_of
+from keyturn.kube.resources import CONFIG_MAP, INGRESS, SECRET, SERVICE_ACCOUNT, Resource
+from keyturn.live.snapshot import read_objects
+from keyturn.live.workloads import list_workloads
+
+# Helm's record of a release is large and compressed, and no Pod reads it.
+_HELM_RELEASE = "helm.sh/release.v1"
+
+
+async def audit(client: Client, namespace: str) -> Scope:
+    """One namespace, or all if it is empty. Objects that may not be listed are read by name, which must be allowed."""
+    denied: dict[str, Denied] = {}
+
+    async def listed(kind: Resource) -> list[Object]:
+        try:
+            return [body for body in await client.list(kind, namespace) if body.get("type") != _HELM_RELEASE]
+        except Denied as error:
+            denied[kind.kind] = error
+            return []
+
+    # Workloads first: an object is made before the workload that reads it, so it cannot seem missing by a race.
+    owners = await list_workloads(client, {namespace})
+    lists = await asyncio.gather(*map(listed, (INGRESS, SERVICE_ACCOUNT)))
+    subjects = [Subject(ref_of(body), body) for bodies in lists for body in bodies]
+    wanted = {ref for ref in referenced(owners.workloads, subjects) if is_name(ref.name)}
+    lists = await asyncio.gather(*map(listed, (SECRET, CONFIG_MAP)))
+    stored: dict[Ref, LiveObject | None] = dict.fromkeys(wanted)
+    stored |= {ref_of(body): LiveObject(ref_of(body), body) for bodies in lists for body in bodies}
+    stored |= await read_objects(client, {ref for ref in wanted if ref.kind in denied})
+    catalog: dict[Ref, Contents | None] = {ref: found.contents if found else None for ref, found in stored.items()}
+    subjects += [Subject(ref, found.body, contents=found.contents) for ref, found in stored.items() if found]
+    skipped = [f"workloads with no Pod were not checked: {error}" for error in owners.denied.values()]
+    for kind, error in denied.items():
+        which = f"a {kind} that nothing refers to" if kind in DATA_FIELDS else f"kind {kind}"
+        skipped.append(f"{which} was not checked: {error}")
+    return Scope(catalog, owners.workloads, subjects, live=True, rendered=True, skipped=skipped)

@@ -1,0 +1,77 @@
+"""Listing workloads with their Pods. It needs no more rights than those of one namespace."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain
+
+from keyturn.cluster.client import Client, ListOptions
+from keyturn.cluster.errors import Denied, NotFound
+from keyturn.kube.kinds.grouping import group_workloads
+from keyturn.kube.kinds.registry import KINDS
+from keyturn.kube.kinds.workload import Listing, Workload
+from keyturn.kube.objects import Object
+from keyturn.kube.resources import POD, Resource
+
+# Past this many names or namespaces, one list is quicker than a call for each.
+FEW = 16
+
+
+@dataclass
+class WorkloadList:
+    """The workloads that were found, and the lists that were not allowed."""
+
+    workloads: list[Workload]
+    # By kind and namespace. A workload of such a kind is still found through its Pods, if it has any.
+    denied: dict[tuple[Resource, str], Denied] = field(default_factory=dict)
+
+
+async def list_workloads(client: Client, namespaces: Collection[str]) -> WorkloadList:
+    """Return the workloads of these namespaces, where an empty name stands for all. Raises Denied only for Pods."""
+    denied: dict[tuple[Resource, str], Denied] = {}
+
+    async def list_in(resource: Resource, namespace: str) -> list[Object]:
+        try:
+            return await client.list(resource, namespace)
+        except Denied as error:
+            if resource == POD:
+                raise
+            denied[resource, namespace] = error
+            return []
+
+    async def list_kind(resource: Resource, namespaces: Collection[str]) -> list[Object]:
+        if len(namespaces) > FEW:
+            with suppress(Denied):
+                return [body for body in await client.list(resource) if body["metadata"]["namespace"] in namespaces]
+        lists = await asyncio.gather(*(list_in(resource, namespace) for namespace in namespaces))
+        return list(chain.from_iterable(lists))
+
+    lists = await asyncio.gather(
+        *(list_kind(kind.resource, namespaces) for kind in KINDS if kind.listing is Listing.ALWAYS)
+    )
+    bodies = list(chain.from_iterable(lists))
+    workloads = group_workloads(bodies)
+    in_use: dict[Resource, set[str]] = defaultdict(set)
+    for workload in workloads:
+        if workload.listing is Listing.IF_IN_USE:
+            in_use[workload.resource].add(workload.ref.namespace)
+    for resource, used_in in in_use.items():
+        # A definition that is being deleted leaves its objects' ReplicaSets behind for a while.
+        with suppress(NotFound):
+            bodies += await list_kind(resource, used_in)
+    return WorkloadList(group_workloads(bodies) if in_use else workloads, denied)
+
+
+async def read_workload(client: Client, known: Workload) -> Workload | None:
+    """Read one workload and its Pods again. Return None if it is gone, or if another one now has its name."""
+    selected = ListOptions(labels=known.pod_selector)
+    resources = [POD, known.intermediate] if known.intermediate else [POD]
+    body, lists = await asyncio.gather(
+        client.get(known.ref),
+        asyncio.gather(*(client.list(resource, known.ref.namespace, selected) for resource in resources)),
+    )
+    if body is None or body["metadata"]["uid"] != known.body["metadata"]["uid"]:
+        return None
+    return next((each for each in group_workloads([body, *chain.from_iterable(lists)]) if each.body is body), None)

@@ -1,0 +1,119 @@
+"""The Namespaces, Secrets and ConfigMaps that an input asks for, checked as the API server would check them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from keyturn.errors import InputError, did_you_mean
+from keyturn.kube.data import DATA_FIELDS, Contents
+from keyturn.kube.objects import Object
+from keyturn.kube.refs import Ref, core_ref, is_name, is_namespace
+from keyturn.kube.well_known import LAST_APPLIED, RECORD, STATE_SECRET
+from keyturn.manifests.document import Document
+
+_COMMON_FIELDS = ("apiVersion", "kind", "metadata")
+_FIELDS = {
+    "Namespace": {*_COMMON_FIELDS, "spec", "status"},
+    "Secret": {*_COMMON_FIELDS, *DATA_FIELDS["Secret"], "type", "immutable"},
+    "ConfigMap": {*_COMMON_FIELDS, *DATA_FIELDS["ConfigMap"], "immutable"},
+}
+_METADATA_FIELDS = {
+    *("name", "namespace", "labels", "annotations", "finalizers", "ownerReferences", "generateName"),
+    # The server's own, which an exported object carries.
+    *("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"),
+    *("deletionTimestamp", "deletionGracePeriodSeconds"),
+}
+_KINDS = {kind.lower(): kind for kind in _FIELDS}
+
+
+@dataclass(frozen=True, slots=True)
+class Desired:
+    ref: Ref
+    document: Document
+    contents: Contents
+    labels: dict[str, str] = field(repr=False)
+    annotations: dict[str, str] = field(repr=False)
+
+    @property
+    def absent(self) -> bool:
+        return self.document.absent
+
+    @property
+    def lists(self) -> Object:
+        """Metadata that is sent as given."""
+        metadata = self.document.body["metadata"]
+        return {name: metadata[name] for name in ("finalizers", "ownerReferences") if metadata.get(name)}
+
+
+def is_written(document: Document) -> bool:
+    """A custom resource may share a kind's name; a slip of letter case is caught later."""
+    return document.body["kind"].lower() in _KINDS and "/" not in str(document.body.get("apiVersion"))
+
+
+def desired_objects(documents: Iterable[Document], namespace: str) -> list[Desired]:
+    found: dict[Ref, Desired] = {}
+    for document in filter(is_written, documents):
+        wanted = _read(document, namespace)
+        earlier = found.setdefault(wanted.ref, wanted)
+        if earlier is wanted or _is_bare_namespace(wanted):
+            continue
+        if not _is_bare_namespace(earlier):
+            raise InputError(
+                f"{wanted.ref.qualified} is also defined at {earlier.document.location}", document.location
+            )
+        found[wanted.ref] = wanted
+    return list(found.values())
+
+
+def _is_bare_namespace(wanted: Desired) -> bool:
+    return wanted.ref.kind == "Namespace" and not wanted.labels and not wanted.annotations
+
+
+def _read(document: Document, namespace: str) -> Desired:
+    body = document.body
+    kind = _KINDS[body["kind"].lower()]
+    if body["kind"] != kind or body.get("apiVersion") != "v1":
+        raise InputError(f"a {kind} needs exactly `apiVersion: v1` and `kind: {kind}`", document.location)
+    metadata = body.get("metadata")
+    if not isinstance(metadata, dict):
+        raise InputError(f"a {kind} needs metadata with a name", document.locate("metadata"))
+    _refuse_unknown(document, body, _FIELDS[kind])
+    _refuse_unknown(document, metadata, _METADATA_FIELDS, "metadata")
+    name = metadata.get("name")
+    namespace = "" if kind == "Namespace" else metadata.get("namespace") or namespace
+    if not isinstance(name, str) or not (is_namespace if kind == "Namespace" else is_name)(name):
+        rule = "a string of lower-case letters, digits and '-'" + ("" if kind == "Namespace" else " or '.'")
+        raise InputError(f"the name of a {kind} must be {rule}", document.locate("metadata", "name"))
+    if kind != "Namespace" and not (isinstance(namespace, str) and is_namespace(namespace)):
+        rule = "a string of up to 63 lower-case letters, digits and '-'"
+        raise InputError(f"a namespace must be {rule}", document.locate("metadata", "namespace"))
+    if (kind, name) == ("Secret", STATE_SECRET):
+        raise InputError(f"secret/{STATE_SECRET} is Keyturn's own; leave it out of the input", document.location)
+    for name_of_field, expected in (("type", str), ("immutable", bool)):
+        if not isinstance(body.get(name_of_field), expected | None):
+            raise InputError(f"{name_of_field} must be a {expected.__name__}", document.locate(name_of_field))
+    annotations = _strings(document, "annotations")
+    # Both describe an earlier state of an exported object, and the first holds its old values.
+    annotations.pop(LAST_APPLIED, None)
+    annotations.pop(RECORD, None)
+    contents = Contents({}) if kind == "Namespace" else Contents.of(body, document.locate)
+    return Desired(core_ref(kind, namespace, name), document, contents, _strings(document, "labels"), annotations)
+
+
+def _refuse_unknown(document: Document, holder: Object, known: set[str], *path: str) -> None:
+    """A misspelt `stringdata` would otherwise give an empty Secret and no error."""
+    for name in holder.keys() - known:
+        # The name itself is not shown: a value that lost its indentation can stand where a name does.
+        hint = did_you_mean(name, known)
+        place = f"{'.'.join(path)} of " if path else ""
+        raise InputError(f"unknown field in {place}a {document.body['kind']}{hint}", document.locate(*path, name))
+
+
+def _strings(document: Document, section: str) -> dict[str, str]:
+    entries = document.body["metadata"].get(section) or {}
+    if not isinstance(entries, dict):
+        raise InputError(f"metadata.{section} must be a mapping", document.locate("metadata", section))
+    for name, text in entries.items():
+        if not isinstance(text, str):
+            problem = f"an entry of metadata.{section} is not a string; quote it"
+            raise InputError(problem, document.locate("metadata", section, name))
+    return dict(entries)

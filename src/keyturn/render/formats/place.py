@@ -1,0 +1,93 @@
+"""What a field's position in its object tells about the text there."""
+
+import re
+from typing import Any, Literal, NamedTuple
+
+from keyturn.kube.data import DATA_FIELDS, is_base64_field
+from keyturn.kube.objects import FieldPath, Object
+
+# The name of a place whose text Argo CD gives to `helm --set`.
+HELM_PARAMETER = "--set"
+_CONTAINERS = ("containers", "initContainers", "ephemeralContainers")
+_SHELL = re.compile(r"(?:.*/)?(?:ba|da|a|z|k)?sh")
+_RUNS_NEXT = re.compile(r"-[a-z]*c[a-z]*")
+
+
+class Place(NamedTuple):
+    # The field's key, which is often a file's name.
+    name: str = ""
+    # Kubernetes decodes the field as base64.
+    encoded: bool = False
+    # The text is what `sh -c` runs.
+    script: bool = False
+    # Who replaces `$` references before the consumer sees the text.
+    expanded_by: Literal["kubelet", "argocd"] | None = None
+
+    def inside(self, name: str) -> "Place":
+        """The place of a string in the JSON or YAML that is here."""
+        return Place(name, expanded_by=self.expanded_by)
+
+    @property
+    def extension(self) -> str:
+        name = re.sub(r"\.(?:tpl|tmpl|template|j2)\Z", "", self.name.lower())
+        return name.rpartition(".")[2] if "." in name else ""
+
+
+def place_of(body: Object, path: FieldPath) -> Place:
+    name = path[-1] if isinstance(path[-1], str) else ""
+    match path:
+        case (str(section), _) if is_base64_field(body["kind"], section):
+            return Place(name, encoded=True)
+        case (*_, group, int(), "env", int(), "value") if group in _CONTAINERS:
+            return Place(expanded_by="kubelet")
+        case (*_, group, int(), "command" | "args", int()) if group in _CONTAINERS:
+            return Place(script=_is_script(body, path), expanded_by="kubelet")
+        case (*_, "livenessProbe" | "readinessProbe" | "startupProbe", "exec", "command", int()):
+            return Place(script=_is_script(body, path), expanded_by="kubelet")
+        case (*_, "command" | "args", int()):
+            return Place(script=_is_script(body, path))
+        case (*_, "plugin", "env", int(), "value") if is_application(body):
+            return Place(expanded_by="argocd")
+        case (*_, "helm", "parameters", int(), "value") if is_application(body):
+            return Place(HELM_PARAMETER, expanded_by="argocd")
+    return Place(name)
+
+
+def is_application(body: Object) -> bool:
+    return body["kind"] in ("Application", "ApplicationSet") and str(body.get("apiVersion")).startswith("argoproj.io/")
+
+
+def takes_only_text(body: Object, path: FieldPath) -> bool:
+    """Whether the API server would refuse anything but a string there."""
+    if path[0] in DATA_FIELDS.get(body["kind"], ()):
+        return True
+    match path:
+        case (*_, "labels" | "annotations" | "matchLabels" | "nodeSelector", str()):
+            return True
+        case (*_, "env" | "httpHeaders", int(), "name" | "value") | (*_, "command" | "args", int()):
+            return True
+        case (*_, "metadata", "name" | "namespace"):
+            return True
+        case ("spec", "selector", str()):
+            return bool(body["kind"] == "Service")
+    return False
+
+
+def takes_a_number(body: Object, path: FieldPath) -> bool:
+    """Whether this is a count or a port in one of Kubernetes' own kinds, where the digits in quotes never work."""
+    group = str(body.get("apiVersion")).rpartition("/")[0]
+    is_own = "." not in group or group.endswith(".k8s.io")
+    return is_own and re.fullmatch(r"(?:\w+R|r)eplicas|(?:\w+P|p)ort|number", str(path[-1])) is not None
+
+
+def _is_script(body: Object, path: FieldPath) -> bool:
+    holder: Any = body
+    for step in path[:-2]:
+        holder = holder[step]
+    before = holder[path[-2]][: path[-1]]
+    if path[-2] == "args" and isinstance(holder.get("command"), list):
+        before = holder["command"] + before
+    words = [str(word) for word in before]
+    while words and re.fullmatch(r"--|-[eux]+", words[-1]):
+        words.pop()
+    return bool(words and _RUNS_NEXT.fullmatch(words[-1])) and any(map(_SHELL.fullmatch, words))

@@ -1,0 +1,229 @@
+"""Holes in embedded YAML. A scalar keeps its style if that can hold the value, and is double-quoted if not."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from keyturn.manifests.scalars import UNPRINTABLE, escape_unprintable, read_plain
+from keyturn.manifests.splice import PROPERTIES, quote, requoted
+from keyturn.render.formats.codecs import doubt_if_escaped, require_text
+from keyturn.render.formats.template import (
+    BLANK,
+    Filling,
+    Hole,
+    Piece,
+    Readings,
+    Reference,
+    Template,
+    as_written,
+    refusal,
+)
+from keyturn.render.placeholders.lookup import Resolved
+from keyturn.render.placeholders.modifiers import indented
+from keyturn.render.placeholders.syntax import Span
+
+# Every parser prints these back as they were written.
+SAME = r"0|-?[1-9][0-9]{0,14}|-?(?:0|[1-9][0-9]{0,6})\.[0-9]{0,6}[1-9]|true|false"
+# What some YAML parser or other takes for something else than a string, and prints differently.
+RETYPED = (
+    rf"(?!(?:{SAME})\Z)(?:[-+]?(?:[0-9_]*\.?[0-9_]*(?:[eE][-+]?[0-9]+)?|0[xXoObB][-+]?[0-9a-fA-F_]+"
+    r"|[0-9][0-9_]*(?::[0-5]?[0-9])+(?:\.[0-9_]*)?)|[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}(?:[Tt \t].*)?"
+    r"|(?i:y|n|yes|no|on|off|true|false|null|[-+]?\.inf|\.nan)|~|=|<<)"
+)
+CREDENTIAL = re.compile(r"(?i)(?:pass(?:word|wd|phrase)?|pwd?|secret|token|key|user(?:name)?|login|auth)\Z")
+_SAFE_ANYWHERE = re.compile(r"[\w/][-\w./+=@]*")
+# Sentences and HTTP headers also begin with a word and a colon.
+_LIKELY_KEY = re.compile(rf"(?![A-Z][a-z]|[A-Zx]-|(?:authorization|cookie)\Z)[-\w./{BLANK}]+|<<")
+# Marks the first character of a blanked placeholder, to tell two that touch apart.
+_FIRST = "\U0010fffc"
+_BLANKED = re.compile(f"{_FIRST}{BLANK}*")
+
+
+@dataclass(slots=True)
+class _Level:
+    event: Any
+    count: int = 0
+    key: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class _Scalar:
+    written: str = field(repr=False)
+    inner: Template
+    style: str
+    # The column of the collection that it is in, and its own if it begins a line.
+    parent: int
+    column: int | None
+    in_flow: bool
+    # None if it is a key itself.
+    key: str | None
+
+    def references(self) -> Iterator[Reference]:
+        return self.inner.references()
+
+    def write(self, filling: Filling) -> Piece:
+        def unindented(reference: Reference) -> Resolved:
+            value = filling.look_up(reference)
+            return value.with_indent(0) if value.indent else value
+
+        pieces = [hole.node.write(filling._replace(look_up=unindented)) for hole in self.inner.holes]
+        return Piece(self._text(pieces, filling), pieces[0].name)
+
+    def read(self, actual: str, filling: Filling) -> Readings:
+        if readings := as_written(self, actual, filling):
+            return readings
+        text = self._meaning(actual)
+        if text is None:
+            raise ValueError
+        return self.inner.read(text, filling)
+
+    def _text(self, pieces: list[Piece], filling: Filling) -> str:
+        meant = self.inner.join([require_text(piece) for piece in pieces])
+        if not self.style and self.inner.only() and self.key is not None:
+            (piece,) = pieces
+            if piece.type != "string":
+                return escape_unprintable(meant)
+            if self.column is not None and piece.as_is == "indent":
+                return indented(meant, self.column)
+            if self.column is not None and not piece.as_is and re.search(r":\s|\A- ", meant):
+                raise refusal(
+                    piece, "YAML, where it may be text or a part of the document (`| indent 0` says the latter)"
+                )
+            if not piece.as_is and not CREDENTIAL.search(self.key) and re.fullmatch(r"\[.+\]|\{.+:.+\}", meant):
+                filling.doubt(
+                    f"the value of {piece.name} looks like a list or a mapping; "
+                    "add `| yamlParse` if it is one, or put the placeholder in quotes if it is a string"
+                )
+        for piece in pieces if self.style == '"' else ():
+            doubt_if_escaped(piece, filling)
+        in_place = self._in_place(pieces)
+        if in_place is not None and (any(piece.as_is == "raw" for piece in pieces) or self._meaning(in_place) == meant):
+            return in_place
+        return requoted(self.written, quote(meant))
+
+    def _in_place(self, pieces: list[Piece]) -> str | None:
+        """None if a hole is not written as it reads, as when it is folded."""
+        is_block = self.style in ("|", ">")
+        margin = re.search(r"\n( *)[^ \r\n]", self.written) if is_block else None
+        width = len(margin[1]) if margin else 0
+        parts, index = [], 0
+        for hole, piece in zip(self.inner.holes, pieces, strict=True):
+            source = indented(self.inner.text[hole.start : hole.end], width)
+            start = self.written.find(source, index)
+            if start < 0:
+                return None
+            text = piece.text
+            if is_block:
+                text = indented(text, width)
+            elif piece.as_is != "raw" and self.style:
+                text = quote(text)[1:-1] if self.style == '"' else text.replace("'", "''")
+            parts += [self.written[index:start], text]
+            index = start + len(source)
+        return "".join([*parts, self.written[index:]])
+
+    def _meaning(self, written: str) -> str | None:
+        """The string that every parser would read if `written` stood here, if there is one."""
+        if UNPRINTABLE.search(written) or (self.key is None and "\n" in written):
+            return None
+        try:
+            events = list(yaml.parse(f"{' ' * self.parent}k: {written}".encode(), yaml.CBaseLoader))
+        except (yaml.YAMLError, UnicodeError):
+            return None
+        if len(events) != 8 or not isinstance(scalar := events[4], yaml.ScalarEvent) or scalar.anchor or scalar.tag:
+            return None
+        text: str = scalar.value
+        if scalar.style:
+            return None if self.in_flow and scalar.style in "|>" else text
+        if "\t" in text or ((self.in_flow or self.key is None) and not _SAFE_ANYWHERE.fullmatch(text)):
+            return None
+        if re.fullmatch(SAME, text):
+            # A port is wanted as a number, though stores keep it as a string. A password never is.
+            return None if self.key is None or CREDENTIAL.search(self.key) else text
+        return None if re.fullmatch(RETYPED, text) or read_plain(text) != text else text
+
+
+def yaml_holes(
+    text: str, marks: Sequence[Span], is_named_yaml: bool, find: Callable[[str, str], list[Hole]]
+) -> list[Hole] | None:
+    """None if the text is not YAML. `marks` are its placeholders; `find` gives the holes of a scalar under a key."""
+    parts, index = [], 0
+    for start, end in marks:
+        parts += [text[index:start], _FIRST + BLANK * (end - start - 1)]
+        index = end
+    frame = "".join([*parts, text[index:]])
+    try:
+        events: list[Any] = list(yaml.parse(frame.encode(), yaml.CBaseLoader))
+    except (yaml.YAMLError, UnicodeError):
+        return None
+    if not _is_document(events, is_named_yaml):
+        return None
+    holes, levels = [], [_Level(None)]
+    for event in events:
+        level = levels[-1]
+        if isinstance(event, yaml.CollectionEndEvent):
+            levels.pop()
+        elif isinstance(event, yaml.NodeEvent):
+            is_key = isinstance(level.event, yaml.MappingStartEvent) and level.count % 2 == 0
+            level.count += 1
+            if isinstance(event, yaml.CollectionStartEvent):
+                levels.append(_Level(event, key=level.key))
+            elif isinstance(event, yaml.ScalarEvent):
+                holes += _scalar_holes(text, frame, event, level, None if is_key else level.key, find)
+                level.key = event.value if is_key else level.key
+    return holes
+
+
+def _is_document(events: list[Any], is_named_yaml: bool) -> bool:
+    """Most prose and scripts are valid YAML too, as one scalar or with odd keys."""
+    nodes = [event for event in events if isinstance(event, yaml.NodeEvent)]
+    if len(nodes) < 2 or not isinstance(nodes[0], yaml.CollectionStartEvent):
+        return False
+    if is_named_yaml:
+        return True
+    if isinstance(nodes[0], yaml.SequenceStartEvent):
+        return not nodes[0].flow_style or len(nodes) > 2
+    key = getattr(nodes[1], "value", "").replace(_FIRST, BLANK)
+    is_nested = any(isinstance(node, yaml.CollectionStartEvent) for node in nodes[1:])
+    if nodes[0].flow_style and not getattr(nodes[2], "value", True):
+        return False
+    return bool(_LIKELY_KEY.fullmatch(key)) or (is_nested and " " not in key)
+
+
+def _scalar_holes(
+    text: str, frame: str, event: Any, level: _Level, key: str | None, find: Callable[[str, str], list[Hole]]
+) -> list[Hole]:
+    start, end, style = event.start_mark.index, event.end_mark.index, event.style or ""
+    if (event.anchor or event.tag) and (properties := PROPERTIES.match(frame, start, end)):
+        start = properties.end()
+    sources = (_unescaped(text[slice(*match.span())], style) for match in _BLANKED.finditer(frame, start, end))
+    meant = _BLANKED.sub(lambda match: next(sources, match[0]), event.value)
+    if not (holes := find(meant, key or "")):
+        return []
+    parent = level.event.start_mark.column if level.event else 0
+    column = event.start_mark.column
+    begins_line = not frame[start - column : start].strip()
+    in_flow = bool(level.event and level.event.flow_style)
+    scalar = _Scalar(
+        text[start:end],
+        Template(meant, holes),
+        style,
+        0 if in_flow else parent,
+        column if begins_line and not in_flow else None,
+        in_flow,
+        key,
+    )
+    return [Hole(start, end, scalar)]
+
+
+def _unescaped(placeholder: str, style: str) -> str:
+    if style == "'":
+        return placeholder.replace("''", "'")
+    if style == '"' and "\\" in placeholder:
+        try:
+            return str(yaml.load(f'"{placeholder}"', yaml.CBaseLoader))
+        except yaml.YAMLError:
+            pass
+    return placeholder

@@ -1,0 +1,1 @@
+"""The kinds of INPUT: files, Helm charts, kustomizations and Ansible inventories."""

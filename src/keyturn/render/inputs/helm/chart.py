@@ -1,0 +1,180 @@
+"""Get a chart ready to be rendered many times: pull it once, and fetch its dependencies, outside the user's folder."""
+
+import io
+import os
+import re
+import shutil
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from keyturn.errors import InputError, Location, ServiceError
+from keyturn.manifests import files
+from keyturn.manifests.stream import read_sources
+from keyturn.render.inputs import programs
+from keyturn.render.inputs.helm.options import HelmOptions
+
+_MAX_NESTING = 20
+_PROSE = (".md", "notes.txt")
+_USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
+
+
+@dataclass(frozen=True, slots=True)
+class Chart:
+    # What Helm is given.
+    path: Path
+    # What messages call it.
+    label: str
+    contents: dict[str, bytes] = field(repr=False)
+    metadata: dict[str, Any] = field(repr=False)
+    subcharts: list["Chart"] = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return str(self.metadata.get("name"))
+
+    @property
+    def dependencies(self) -> list[dict[str, Any]]:
+        listed = self.metadata.get("dependencies")
+        return [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
+
+    def has_in_templates(self, pattern: re.Pattern[bytes]) -> bool:
+        files = (file for _, member in self.family() for file in member.contents.items())
+        return any(pattern.search(content) for name, content in files if not name.lower().endswith(_PROSE))
+
+    def family(self, prefix: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], "Chart"]]:
+        """This chart and all below it, parents first, each with the path of its values."""
+        yield prefix, self
+        for subchart in self.subcharts:
+            entries = [entry for entry in self.dependencies if entry.get("name") == subchart.name]
+            for key in [str(entry.get("alias") or subchart.name) for entry in entries] or [subchart.name]:
+                yield from subchart.family((*prefix, key))
+
+
+@contextmanager
+def open_chart(argument: str, options: HelmOptions) -> Iterator[Chart]:
+    with tempfile.TemporaryDirectory(prefix="keyturn-") as scratch:
+        path = Path(argument)
+        label = _USER_INFO.sub("", argument).rstrip("/")
+        if not path.exists() or (options.repo and "/" not in argument and "." not in argument):
+            path = _pull(argument, label, options, Path(scratch))
+        chart = _load(path.absolute(), label)
+        present = {subchart.name for subchart in chart.subcharts}
+        if path.is_dir() and any(entry.get("name") not in present for entry in chart.dependencies):
+            chart = _load(_build_dependencies(chart, options, Path(scratch)), label)
+        yield chart
+
+
+def _pull(argument: str, label: str, options: HelmOptions, scratch: Path) -> Path:
+    named = {"version": options.version, "repo": options.repo}
+    flags = [f"--{name}={value}" for name, value in named.items() if value]
+    _fetch(options, label, "pull", *flags, *_transport(options), f"--destination={scratch}", "--", argument)
+    pulled = [path for path in scratch.iterdir() if path.is_file()]
+    if len(pulled) != 1:
+        raise ServiceError("helm pull left no chart", Location(label))
+    return pulled[0]
+
+
+def _build_dependencies(chart: Chart, options: HelmOptions, scratch: Path) -> Path:
+    # The copy is as deep as the original, so that file://../common can be met by a link.
+    original = chart.path.resolve()
+    copy = scratch / "tree" / original.relative_to(original.anchor)
+    shutil.copytree(original, copy, ignore=shutil.ignore_patterns(".git"), copy_function=shutil.copyfile)
+    for folder, _, _ in os.walk(copy):
+        Path(folder).chmod(0o700)
+    repositories = [str(entry.get("repository") or "") for entry in chart.dependencies]
+    for relative in (url.removeprefix("file://") for url in repositories if url.startswith("file://")):
+        link = Path(os.path.normpath(copy / relative))
+        if link.is_relative_to(scratch) and not os.path.lexists(link):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(original / relative)
+    build = ["dependency", "build", str(copy), *_transport(options)]
+    try:
+        _fetch(options, chart.label, *build)
+    except ServiceError as error:
+        # With a lock file, Helm takes only repositories that were added by name. The user's own list stays as it is.
+        if "no repository definition" not in error.message:
+            raise
+        own = [f"--repository-config={scratch / 'repositories.yaml'}", f"--repository-cache={scratch / 'cache'}"]
+        for number, url in enumerate({url for url in repositories if url.startswith(("http://", "https://"))}):
+            _fetch(options, chart.label, "repo", "add", f"dependency{number}", url, *own)
+        _fetch(options, chart.label, *build, *own)
+    return copy
+
+
+def _transport(options: HelmOptions) -> list[str]:
+    return ["--plain-http"] if options.plain_http else []
+
+
+def _fetch(options: HelmOptions, label: str, *arguments: str) -> None:
+    done = programs.run([options.program, *arguments])
+    if done.returncode:
+        message = _USER_INFO.sub("", programs.complaint(done))
+        if re.fullmatch(r"repo \S+ not found", message) or "repositories.yaml: no such file" in message:
+            raise InputError("is neither a file, a folder nor a chart in a repository that Helm knows", Location(label))
+        raise ServiceError(f"helm {arguments[0]} failed: {message}", Location(label))
+
+
+def _load(path: Path, label: str) -> Chart:
+    try:
+        contents = _read_folder(path) if path.is_dir() else _read_archive(files.read_bytes(path), label)
+        return _chart(path, label, contents, 0)
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}", Location(str(error.filename or label))) from None
+
+
+def _chart(path: Path, label: str, contents: dict[str, bytes], depth: int) -> Chart:
+    if "Chart.yaml" not in contents:
+        raise InputError("not a Helm chart: it has no Chart.yaml", Location(label))
+    if depth > _MAX_NESTING:
+        raise InputError(f"subcharts are nested deeper than the limit of {_MAX_NESTING}", Location(label))
+    metadata: dict[str, Any] = {}
+    for name in ("Chart.yaml", "requirements.yaml"):
+        sources = read_sources(files.decode(contents.get(name, b""), f"{label}/{name}"), f"{label}/{name}")
+        metadata |= sources[0].data if sources and isinstance(sources[0].data, dict) else {}
+    own: dict[str, bytes] = {}
+    below: dict[str, dict[str, bytes]] = {}
+    for name, content in contents.items():
+        match name.split("/", 2):
+            case ["charts", folder, rest]:
+                below.setdefault(folder, {})[rest] = content
+            case ["charts", archive] if archive.endswith(".tgz"):
+                below[archive] = _read_archive(content, f"{label}/{name}")
+            case _:
+                own[name] = content
+    subcharts = [
+        _chart(path, f"{label}/charts/{name}", inner, depth + 1)
+        for name, inner in below.items()
+        if "Chart.yaml" in inner and not name.startswith(("_", "."))
+    ]
+    return Chart(path, label, own, metadata, subcharts)
+
+
+def _read_folder(folder: Path) -> dict[str, bytes]:
+    contents = {}
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for path in (Path(parent, name) for name in names):
+            # Helm refuses a larger file itself, unless .helmignore names it.
+            if path.is_file() and path.stat().st_size <= files.MAX_BYTES:
+                contents[path.relative_to(folder).as_posix()] = path.read_bytes()
+    return contents
+
+
+def _read_archive(content: bytes, label: str) -> dict[str, bytes]:
+    contents, size = {}, 0
+    try:
+        with tarfile.open(fileobj=io.BytesIO(content), mode="r:gz") as archive:
+            for member in archive:
+                if (size := size + member.size) > files.MAX_BYTES:
+                    raise InputError(f"unpacks to more than {files.MAX_BYTES // 2**20} MiB", Location(label))
+                if member.isfile() and (file := archive.extractfile(member)):
+                    contents[member.name.partition("/")[2]] = file.read()
+    except (tarfile.TarError, EOFError, zlib.error, OSError):
+        raise InputError("not a chart archive as `helm package` makes", Location(label)) from None
+    return contents

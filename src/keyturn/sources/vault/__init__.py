@@ -1,5 +1,0 @@
-"""Vault and OpenBao."""
-
-from keyturn.sources.vault.kv import VaultStore
-
-__all__ = ["VaultStore"]

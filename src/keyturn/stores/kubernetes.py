@@ -1,0 +1,52 @@
+"""Kubernetes Secrets. A path is [NAMESPACE:]NAME."""
+
+import asyncio
+from collections.abc import Mapping
+from pathlib import Path
+
+from keyturn.cluster.client import Client
+from keyturn.cluster.connection import connect
+from keyturn.cluster.errors import ApiError
+from keyturn.errors import InputError, ServiceError
+from keyturn.kube.data import read_data
+from keyturn.kube.objects import Object
+from keyturn.kube.refs import is_name, is_namespace
+from keyturn.kube.resources import SECRET
+from keyturn.stores.rules import ForbiddenError
+from keyturn.stores.store import Address, Field, NotFoundError, Secret, Store, UnavailableError, refuse_version
+
+# As in AVP.
+_DEFAULT_NAMESPACE = "argocd"
+
+
+class KubernetesStore(Store):
+    def __init__(self, settings: Mapping[str, str], only_namespace: str | None = None) -> None:
+        kubeconfig = settings.get("KEYTURN_KUBECONFIG")
+        self._connection = connect(Path(kubeconfig) if kubeconfig else None, settings.get("KEYTURN_KUBE_CONTEXT"))
+        self._only_namespace = only_namespace
+
+    def read(self, address: Address) -> Secret:
+        refuse_version(address, "Kubernetes")
+        namespace, name = address.path.split(":", 1) if ":" in address.path else (_DEFAULT_NAMESPACE, address.path)
+        if not is_namespace(namespace) or not is_name(name):
+            raise InputError(f"{address.path} does not name a Kubernetes Secret; write [NAMESPACE:]NAME")
+        if self._only_namespace not in (None, namespace):
+            raise ForbiddenError(
+                f"Secret {name} is in namespace {namespace}, and an Application reads only those of its destination "
+                "unless [paths] in keyturn.toml or AVP_PATH_VALIDATION says what it may read"
+            )
+        try:
+            body = asyncio.run(self._get(namespace, name))
+        except ApiError as error:
+            raise ServiceError(error.message) from None
+        except ServiceError as error:
+            raise UnavailableError(error.message) from None
+        if body is None:
+            raise NotFoundError(f"namespace {namespace} has no Secret {name}")
+        return Secret(
+            {key: Field(value) for key, value in read_data(body).items()}, body["metadata"]["resourceVersion"]
+        )
+
+    async def _get(self, namespace: str, name: str) -> Object | None:
+        async with Client(self._connection) as client:
+            return await client.get(SECRET.ref(namespace, name))

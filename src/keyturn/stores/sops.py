@@ -1,0 +1,66 @@
+"""Files encrypted with SOPS, opened by the real program. A path is a file's, and a key is one at its top level."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from keyturn.errors import InputError, ServiceError
+from keyturn.stores.json_fields import MALFORMED, fields_of, members_of
+from keyturn.stores.repository import inside, repository_root
+from keyturn.stores.store import Address, NotFoundError, Secret, Store, UnavailableError, refuse_version
+
+_SECONDS = 45
+_FORMATS = {".json": "json", ".env": "dotenv", ".ini": "ini"}
+# By exit status, since its messages can quote the file.
+_CAUSES = {
+    128: "none of its keys is available (for age, set SOPS_AGE_KEY_FILE; "
+    "if Vault holds one, VAULT_ADDR or SOPS_HC_VAULT_ALLOWLIST must name it)",
+    **dict.fromkeys((24, 25, 51, 52), "it was changed after it was encrypted"),
+}
+
+
+class SopsStore(Store):
+    def __init__(self, settings: Mapping[str, str]) -> None:
+        self._root = Path(root) if (root := settings.get("KEYTURN_SOPS_ROOT")) else repository_root()
+        # A file names the Vault that holds its key, and sops would send VAULT_TOKEN to any that it names.
+        vault = settings.get("VAULT_ADDR", "").strip().rstrip("/")
+        self._environment = {"SOPS_HC_VAULT_ALLOWLIST": f"{vault}/" if vault else "none", **settings}
+        self._environment.setdefault("PATH", os.environ.get("PATH", os.defpath))
+
+    def read(self, address: Address) -> Secret:
+        refuse_version(address, "SOPS")
+        file = inside(self._root, address.path)
+        if file is None:
+            raise InputError(f"the SOPS file {address.path} is outside the repository, or KEYTURN_SOPS_ROOT if set")
+        if not os.path.isfile(file):  # noqa: PTH113 - Path's raises on a name that is too long.
+            raise NotFoundError(f"there is no SOPS file {address.path}")
+        kind = _FORMATS.get(Path(address.path).suffix.lower(), "yaml")
+        command = [
+            "sops",
+            "--config",
+            os.devnull,
+            "--decrypt",
+            "--input-type",
+            kind,
+            "--output-type",
+            "json",
+            str(file),
+        ]
+        try:
+            done = subprocess.run(
+                command, env=self._environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS
+            )
+        except OSError:
+            raise UnavailableError("cannot run sops: install it, and put it on PATH") from None
+        except subprocess.TimeoutExpired:
+            raise UnavailableError(f"sops did not open {address.path} within {_SECONDS} s") from None
+        if done.returncode:
+            cause = _CAUSES.get(
+                done.returncode, f"it is not {kind} that SOPS encrypted (exit status {done.returncode})"
+            )
+            raise ServiceError(f"sops cannot open {address.path}: {cause}")
+        try:
+            return Secret(fields_of(members_of(done.stdout)))
+        except MALFORMED:
+            raise InputError(f"the SOPS file {address.path} is not one mapping of KEY: value") from None

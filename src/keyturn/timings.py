@@ -1,0 +1,28 @@
+"""The periods for which Keyturn watches a cluster before it draws a conclusion.
+
+They are one object, which `cli.main` hands to the API client and which all code that waits reads from there. Users
+always get the defaults. A test that is not about a period passes a shorter one.
+"""
+
+from typing import NamedTuple
+
+
+class Timings(NamedTuple):
+    """Every field is in seconds."""
+
+    # How long a finished rollout must stay healthy. A container with no readiness probe counts as ready until the
+    # kubelet notices its crash, a second or so later.
+    rollout_steady: float = 2
+    # How long a new Pod may look unhealthy before its rollout has failed.
+    rollout_unhealthy: float = 30
+    # How long an unready Pod may hold up a StatefulSet before the rollout counts as stuck.
+    rollout_stuck: float = 10
+    # How long an eviction waits for a disruption budget.
+    disruption_budget: float = 60
+    # How long a canary that rereads its files must stay ready, and for how long it may be unready meanwhile.
+    canary_steady: float = 5
+    canary_unready: float = 30
+    # A Pod made this close to a change may have come before it or after it, so the controller looks for evidence.
+    same_moment: float = 2
+    # The API server is asked to end each watch after one to two times this.
+    watch: float = 45
