@@ -10,6 +10,7 @@ class Value:
         self._content = content
 
     def reveal(self) -> bytes:
+        """Return the secret bytes. The caller must keep them out of logs, messages and command lines."""
         return self._content
 
     def __len__(self) -> int:
