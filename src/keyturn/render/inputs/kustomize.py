@@ -18,13 +18,12 @@ from keyturn.manifests.reader import read_documents
 from keyturn.manifests.stream import read_sources
 from keyturn.render.inputs import programs
 from keyturn.render.inputs.classify import KUSTOMIZATIONS
+from keyturn.render.inputs.kustomize_messages import build_error
 from keyturn.render.resolve import Resolver
 
 # Kustomize swaps these, so that a suffix spells no word.
 _SUFFIX_LETTERS = str.maketrans("013ae", "ghkmt")
 _GO_ESCAPES = re.compile("[<>&\u2028\u2029]")
-# A generator's error lists all its literals, and a parser's may quote a whole object. Either can hold passwords.
-_QUOTED = re.compile(r"(literal sources? |invalid literal source |map\[|\{\").*", re.DOTALL)
 # The fields that name YAML files and further kustomizations.
 _NAMING = ("resources", "bases", "components", "patches", "patchesStrategicMerge", "generators", "transformers")
 _ALIAS = re.compile(r"\*(?<![^\s\[{,:]\*)\w")
@@ -36,11 +35,10 @@ def build(folder: Path, resolver: Resolver | None, helm_program: str | None) -> 
     if not shutil.which(command[0]):
         raise ServiceError("a kustomization needs kustomize or kubectl, and neither was found", Location(str(folder)))
     _check_limits(folder)
-    flags = ["--enable-helm", f"--helm-command={helm_program}"] if helm_program else []
-    done = programs.run([*command, *flags, folder.absolute()])
+    command += ["--enable-helm", f"--helm-command={helm_program}"] if helm_program else []
+    done = programs.run([*command, folder.absolute()])
     if done.returncode:
-        message = _QUOTED.sub(r"\1[hidden]", programs.complaint(done))
-        raise InputError(f"{command[0]} failed: {message}", Location(str(folder)))
+        raise build_error(programs.error_text(done), folder, command)
     name = f"{folder} (built)"
     documents = read_documents(files.decode(done.stdout, name), name)
     return _renamed(documents, resolver.documents(documents)) if resolver else documents

@@ -17,11 +17,13 @@ from keyturn.errors import InputError, Location, ServiceError
 from keyturn.manifests import files
 from keyturn.manifests.stream import read_sources
 from keyturn.render.inputs import programs
+from keyturn.render.inputs.helm.messages import fetch_problem
 from keyturn.render.inputs.helm.options import HelmOptions
 
 _MAX_NESTING = 20
 _PROSE = (".md", "notes.txt")
-_USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
+# A URL's user, password and query. A signed URL has its credential in the query.
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@|(?<=\.tgz)\?.*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +45,13 @@ class Chart:
         listed = self.metadata.get("dependencies")
         return [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
 
+    def templates(self) -> Iterator[str]:
+        """Yield the text of each file under `templates/`, in this chart and in its subcharts."""
+        for _, member in self.family():
+            for name, content in member.contents.items():
+                if name.startswith("templates/"):
+                    yield content.decode(errors="replace")
+
     def has_in_templates(self, pattern: re.Pattern[bytes]) -> bool:
         files = (file for _, member in self.family() for file in member.contents.items())
         return any(pattern.search(content) for name, content in files if not name.lower().endswith(_PROSE))
@@ -60,7 +69,7 @@ class Chart:
 def open_chart(argument: str, options: HelmOptions) -> Iterator[Chart]:
     with tempfile.TemporaryDirectory(prefix="keyturn-") as scratch:
         path = Path(argument)
-        label = _USER_INFO.sub("", argument).rstrip("/")
+        label = _URL_CREDENTIALS.sub("", argument).rstrip("/")
         if not path.exists() or (options.repo and "/" not in argument and "." not in argument):
             path = _pull(argument, label, options, Path(scratch))
         chart = _load(path.absolute(), label)
@@ -93,17 +102,16 @@ def _build_dependencies(chart: Chart, options: HelmOptions, scratch: Path) -> Pa
         if link.is_relative_to(scratch) and not os.path.lexists(link):
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(original / relative)
-    build = ["dependency", "build", str(copy), *_transport(options)]
+    arguments = [str(copy), *_transport(options)]
     try:
-        _fetch(options, chart.label, *build)
-    except ServiceError as error:
-        # With a lock file, Helm takes only repositories that were added by name. The user's own list stays as it is.
-        if "no repository definition" not in error.message:
-            raise
+        _fetch(options, chart.label, "dependency build", *arguments)
+    except _UnknownRepositoryError:
+        # With a lock file, Helm takes only repositories that were added by name. They are added to a temporary list,
+        # so that the user's own stays as it is.
         own = [f"--repository-config={scratch / 'repositories.yaml'}", f"--repository-cache={scratch / 'cache'}"]
         for number, url in enumerate({url for url in repositories if url.startswith(("http://", "https://"))}):
-            _fetch(options, chart.label, "repo", "add", f"dependency{number}", url, *own)
-        _fetch(options, chart.label, *build, *own)
+            _fetch(options, chart.label, "repo add", f"dependency{number}", url, *own)
+        _fetch(options, chart.label, "dependency build", *arguments, *own)
     return copy
 
 
@@ -111,13 +119,19 @@ def _transport(options: HelmOptions) -> list[str]:
     return ["--plain-http"] if options.plain_http else []
 
 
-def _fetch(options: HelmOptions, label: str, *arguments: str) -> None:
-    done = programs.run([options.program, *arguments])
+class _UnknownRepositoryError(ServiceError):
+    """A dependency comes from a repository that was never given to `helm repo add`."""
+
+
+def _fetch(options: HelmOptions, label: str, command: str, *arguments: str) -> None:
+    """Run a Helm command that downloads something, and raise an error that is safe to show if it fails."""
+    done = programs.run([options.program, *command.split(), *arguments])
     if done.returncode:
-        message = _USER_INFO.sub("", programs.complaint(done))
-        if re.fullmatch(r"repo \S+ not found", message) or "repositories.yaml: no such file" in message:
+        text = programs.error_text(done)
+        if re.fullmatch(r"repo \S+ not found", text) or "repositories.yaml: no such file" in text:
             raise InputError("is neither a file, a folder nor a chart in a repository that Helm knows", Location(label))
-        raise ServiceError(f"helm {arguments[0]} failed: {message}", Location(label))
+        error_type = _UnknownRepositoryError if "no repository definition" in text else ServiceError
+        raise error_type(fetch_problem(text, f"helm {command}"), Location(label))
 
 
 def _load(path: Path, label: str) -> Chart:

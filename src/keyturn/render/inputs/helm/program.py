@@ -13,25 +13,32 @@ from keyturn.kube.objects import Object
 from keyturn.manifests.writer import dump
 from keyturn.render.inputs import programs
 from keyturn.render.inputs.helm.chart import Chart
+from keyturn.render.inputs.helm.messages import render_problem, render_warnings
 from keyturn.render.inputs.helm.options import DEFAULT_RELEASE, HelmOptions
 from keyturn.render.inputs.helm.outputs import Output, read_output
 from keyturn.render.inputs.helm.sets import Integer, assign, key_text
+from keyturn.render.inputs.helm.tokens import tokens_for
 from keyturn.render.inputs.helm.values import Insert, Values
+from keyturn.values import Value
+from keyturn.values.scrub import scrub
 
 _PARALLEL = 4
 # The first prints values. With the others, Helm would not pick the namespace that the rest of the run uses.
 _DROPPED = ("HELM_DEBUG", "HELM_NAMESPACE", "HELM_KUBECONTEXT")
 _DEBUG_HINT = re.compile(r"\s*Use --debug flag to render out invalid YAML")
-_SYNTAX = re.compile(r"^(?:Error: )?YAML parse error on ", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    # Not yet scrubbed.
+    """A run of Helm that gave no objects. Many are trials that no user sees; `Helm.error_for` reports one."""
+
+    # This may quote values.
     message: str = field(repr=False)
     # Every template ran, so each guard in the chart has passed, but the result is not YAML or not objects.
     is_syntax: bool
     location: Location
+    # False if Helm succeeded, and the message is Keyturn's own about the output.
+    is_from_helm: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,17 +72,39 @@ class Helm:
         done = programs.run(command, dump(tree).encode(), environment)
         here = Location(self.chart.label)
         if done.returncode:
-            message = _DEBUG_HINT.sub("", programs.complaint(done))
+            message = _DEBUG_HINT.sub("", programs.error_text(done))
             for name, content in self.chart.contents.items():
                 if name in message and content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
                     raise InputError("Helm reads no UTF-16; save the file as UTF-8", Location(f"{here}/{name}"))
-            return Failure(f"helm failed: {message}", _SYNTAX.search(message) is not None, here)
+            return Failure(message, message.startswith("YAML parse error on "), here, is_from_helm=True)
         try:
             return read_output(done.stdout.decode(), self.chart.label, done.stderr.decode(errors="replace"))
         except UnicodeDecodeError:
             return Failure("the chart's output is not UTF-8", True, here)
         except InputError as error:
             return Failure(error.message, True, error.location or here)
+
+    def error_for(self, failure: Failure) -> InputError:
+        """Return the error that tells the user about a failed render. It holds no value."""
+        if failure.is_from_helm:
+            problem = self._without_stored_keys(render_problem(failure.message, self.chart.templates()))
+        else:
+            # The reader names fields, and a value or its token that broke the YAML may have become one.
+            inserts = self.values.inserts
+            tokens = (Value(token.encode()) for token in tokens_for(inserts).values())
+            problem = scrub(failure.message, [*(insert.value for insert in inserts), *tokens])
+        return InputError(problem, failure.location)
+
+    def warnings_for(self, output: Output) -> list[str]:
+        """Return the warnings that Helm gave with an output, in words that hold no value."""
+        warnings = render_warnings(output.remarks)
+        return [f"{self.chart.label}: helm: {self._without_stored_keys(warning)}" for warning in warnings]
+
+    def _without_stored_keys(self, text: str) -> str:
+        """Hide the keys that came from the store. A restated message names keys, which are otherwise no secret."""
+        keys = self.values.in_keys
+        tokens = (Value(token.encode()) for token in tokens_for(keys).values())
+        return scrub(text, [*(key.value for key in keys), *tokens])
 
     def _flags(self, validate: bool) -> list[str]:
         options = self.options

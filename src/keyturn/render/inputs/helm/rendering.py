@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
-from keyturn.errors import InputError, KeyturnError
+from keyturn.errors import KeyturnError
 from keyturn.kube.fields import field_name
 from keyturn.kube.objects import FieldPath
 from keyturn.manifests.document import Document
@@ -16,7 +16,6 @@ from keyturn.render.formats.place import place_of
 from keyturn.render.inputs.helm import late, live
 from keyturn.render.inputs.helm.chart import open_chart
 from keyturn.render.inputs.helm.edits import check_decoded
-from keyturn.render.inputs.helm.failures import explain, scrubbed
 from keyturn.render.inputs.helm.options import HelmOptions
 from keyturn.render.inputs.helm.outputs import Identity, Output, Spot
 from keyturn.render.inputs.helm.program import Failure, Helm
@@ -56,8 +55,8 @@ def render_chart(
         check_decoded(settled.output, helm.values.inserts)
         for warning in check_words(helm, settled.output, settled.tokens):
             warn(warning)
-        for remark in settled.output.remarks.splitlines():
-            warn(f"{chart.label}: helm: {scrubbed(helm, remark)}")
+        for warning in helm.warnings_for(settled.output):
+            warn(warning)
         used = _uses(helm, settled)
         output = _finish(helm, settled, resolver, used)
         if for_delivery:
@@ -69,7 +68,7 @@ def _unresolved(helm: Helm) -> Output:
     written = helm.values.written
     output = helm.template(written, validate="<path" not in str(written))
     if isinstance(output, Failure):
-        raise InputError(output.message, output.location)
+        raise helm.error_for(output)
     return output
 
 
@@ -102,7 +101,7 @@ def _ignored(helm: Helm, output: Output) -> dict[Identity, Document]:
         return {}
     unresolved = helm.template(helm.values.written, validate=False)
     if isinstance(unresolved, Failure):
-        raise explain(helm, unresolved)
+        raise helm.error_for(unresolved)
     for owner in owners:
         if owner not in unresolved.documents:
             raise Spot(owner, ("metadata", "annotations")).error(

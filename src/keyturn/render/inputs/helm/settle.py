@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from keyturn.errors import InputError, Location
-from keyturn.render.inputs.helm.failures import explain
 from keyturn.render.inputs.helm.outputs import Output, Spot
 from keyturn.render.inputs.helm.program import Failure, Helm
 from keyturn.render.inputs.helm.repair import repair
@@ -50,7 +49,7 @@ def settle(helm: Helm, must_hold: Callable[[Insert, Output], bool], warn: Callab
             break
     # Tokens slip past schemas, `required` and `fail`, so only a syntax error may be worked around.
     if isinstance(real, Failure) and not safe and not (real.is_syntax and tokens):
-        raise explain(helm, real)
+        raise helm.error_for(real)
     if isinstance(real, Output) and not tokens:
         return Settled(real, {}, {})
     probe = probes[0]
@@ -61,7 +60,7 @@ def settle(helm: Helm, must_hold: Callable[[Insert, Output], bool], warn: Callab
     if kept_out != safe.keys():
         real = helm.render({insert: safe[insert] for insert in kept_out}, validate=True)
     if isinstance(real, Failure) and not real.is_syntax:
-        raise explain(helm, real)
+        raise helm.error_for(real)
 
     held = kept_out | {insert for insert in tokens if must_hold(insert, probe)}
     # A line break would end the comment, and what follows would be read as YAML.
@@ -101,7 +100,7 @@ def _hold_back(
         if isinstance(outcome, Failure):
             more = _breaking(helm, tokens, [insert for insert in tokens if insert not in held])
             if not more:
-                raise explain(helm, outcome)
+                raise helm.error_for(outcome)
             held |= more
         elif damage := find_damage(frame, outcome, tokens, held):
             held.update(*damage.values())
@@ -137,7 +136,7 @@ def _without_decoded(
 ) -> tuple[dict[Insert, str], Output]:
     """The token render failed. Leave real those values that the chart decodes, or refuse."""
     if isinstance(real, Failure) and not real.is_syntax:
-        raise explain(helm, real)
+        raise helm.error_for(real)
     trials = helm.render_each({**safe, insert: token} for insert, token in tokens.items())
     needed = {
         insert
@@ -150,7 +149,7 @@ def _without_decoded(
     if not unproven and isinstance(probe := helm.render(rest), Output):
         return rest, probe
     if isinstance(real, Failure):
-        raise explain(helm, real)
+        raise helm.error_for(real)
     names = " and ".join(sorted(insert.name for insert in unproven or tokens))
     raise InputError(
         f"the chart parses or tests {names} and takes no stand-in, so Keyturn cannot verify that it arrives intact; "

@@ -78,6 +78,11 @@ class Values:
         pieces = (piece for found in (*self._strings.values(), *self._keys.values()) for piece in found)
         return [piece for piece in pieces if isinstance(piece, Insert)]
 
+    @property
+    def in_keys(self) -> list[Insert]:
+        """The substitutions that are in the key of a mapping."""
+        return [piece for pieces in self._keys.values() for piece in pieces if isinstance(piece, Insert)]
+
     def resolve(self, resolver: Resolver, label: str, *, avp: bool) -> None:
         try:
             slots = resolver.values(self.written, Location(label))

@@ -10,7 +10,6 @@ from keyturn.manifests import files
 from keyturn.manifests.document import Varying
 from keyturn.manifests.stream import read_sources
 from keyturn.render.inputs.helm.clock import NOW, find_clock
-from keyturn.render.inputs.helm.failures import explain
 from keyturn.render.inputs.helm.outputs import Output, Spot, swapper, unfolded
 from keyturn.render.inputs.helm.program import Failure, Helm
 from keyturn.render.inputs.helm.repair import BCRYPT, BCRYPT_ERROR, STRETCH, is_hash_of
@@ -63,7 +62,7 @@ def _two_renders(helm: Helm, settled: Settled) -> list[Output]:
     outcomes = helm.render_each([settled.tokens] * 2) if settled.tokens else [settled.output, helm.render({})]
     for outcome in outcomes:
         if isinstance(outcome, Failure):
-            raise explain(helm, outcome)
+            raise helm.error_for(outcome)
     return [outcome for outcome in outcomes if isinstance(outcome, Output)]
 
 

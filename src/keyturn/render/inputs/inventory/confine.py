@@ -9,20 +9,20 @@ import pickle
 import resource
 import signal
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, TypeVar, cast
 
 from keyturn.errors import InputError, Location
 
-MAX_STEP_SECONDS = 5.0
 MAX_MEMORY_MIB = 512
 
 T = TypeVar("T")
 Begin = Callable[[Location], None]
 
 
-def confined(work: Callable[[Begin], T], location: Location) -> T:
+def confined(work: Callable[[Begin], T], location: Location, step_seconds: float) -> T:
     """What `work` returns or raises. It calls its argument before each step, which then has the whole time limit."""
     read_end, write_end = os.pipe()
     with os.fdopen(read_end, "rb") as reader, os.fdopen(write_end, "wb") as writer:
@@ -30,7 +30,7 @@ def confined(work: Callable[[Begin], T], location: Location) -> T:
         if not child:
             try:
                 reader.close()
-                _serve(work, writer)
+                _serve(work, writer, step_seconds)
             finally:
                 os._exit(0)
         writer.close()
@@ -48,22 +48,24 @@ def confined(work: Callable[[Begin], T], location: Location) -> T:
             os.kill(child, signal.SIGKILL)
             _, status = os.waitpid(child, 0)
     if os.waitstatus_to_exitcode(status) == -signal.SIGPROF:
-        raise InputError(f"rendering this takes more than {MAX_STEP_SECONDS:g} s of processor time", location)
+        raise InputError(f"rendering this takes more than {step_seconds:g} s of processor time", location)
     raise InputError("rendering this ended abruptly", location)
 
 
-def _serve(work: Callable[[Begin], object], writer: BinaryIO) -> None:
+def _serve(work: Callable[[Begin], object], writer: BinaryIO, step_seconds: float) -> None:
     def send(kind: str, content: object) -> None:
         writer.write(pickle.dumps((kind, content)))
         writer.flush()
 
     def begin(location: Location) -> None:
         send("step", location)
-        signal.setitimer(signal.ITIMER_PROF, MAX_STEP_SECONDS)
+        signal.setitimer(signal.ITIMER_PROF, step_seconds)
 
+    # The warnings of Python's libraries, such as those about a regular expression, can quote their input.
+    warnings.simplefilter("ignore")
     # The default action ends the process, even in the middle of C code.
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
-    signal.setitimer(signal.ITIMER_PROF, MAX_STEP_SECONDS)
+    signal.setitimer(signal.ITIMER_PROF, step_seconds)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux":  # macOS does not enforce this limit.
         used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()

@@ -47,7 +47,7 @@ def read_documents(text: str, name: str, folder: Path, settings: InventorySettin
         ansible_vault.read_passwords(settings.vault_password_file)
     variables = collect_variables(text, name, folder, settings)
     reader = _Reader(variables, SecretFiles(folder, settings.vault_password_file), settings)
-    secrets = confined(lambda begin: list(reader.secrets(begin)), Location(name))
+    secrets = confined(lambda begin: list(reader.secrets(begin)), Location(name), settings.max_entry_seconds)
 
     namespaces: dict[str, Document] = {}
     documents = []

@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keyturn.errors import InputError
-from keyturn.render.inputs.inventory import confine
 from keyturn.render.inputs.inventory.extra_vars import read_extra_vars
 
 VARIABLES = "password: MARKER\nnames: [a]\npin: 0123\nenvironment: a\nring: '{{ round }}'\nround: 'a{{ ring }}'\n"
@@ -82,9 +81,17 @@ def test_a_fault_in_a_file_has_that_file_and_line(project, header, line, cause):
         "{{ 9 ** (9 ** 9) }}",
     ],
 )
-def test_runaway_time(project, monkeypatch, template):
-    monkeypatch.setattr(confine, "MAX_STEP_SECONDS", 0.2)
-    assert refusal(project, template) == "secrets.yml:1: rendering this takes more than 0.2 s of processor time"
+def test_runaway_time(project, template):
+    message = refusal(project, template, max_entry_seconds=0.2)
+    assert message == "secrets.yml:1: rendering this takes more than 0.2 s of processor time"
+
+
+def test_a_warning_of_python_about_a_value_is_not_shown(project, keyturn):
+    entry = {"name": "a", "namespace": "b", "value": "{{ 'a' | regex_replace('(?P<x>a)', replacement) }}"}
+    inventory = {"SECRETS": {"A": {"values": [entry]}}, "replacement": "\\g< 1>"}
+    result = keyturn("render", project.write("secrets.yml", json.dumps(inventory)), env={"PYTHONWARNINGS": "always"})
+    assert "Warning" not in result.stderr
+    assert "' 1'" not in result.stderr
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")

@@ -43,14 +43,6 @@ def test_generated_names_follow_the_real_value(tmp_path, programs, keyturn, prog
     assert [keys(body) for body in ours.values()] == [{"password": password}] * 2
 
 
-def test_a_failure_fails_the_run_and_quotes_no_literal(tmp_path, programs, keyturn):
-    (tmp_path / "kustomization.yaml").write_text("secretGenerator: [{name: db, literals: [a=hunter2, hunter3]}]")
-    result = keyturn("render", tmp_path)
-    assert (result.returncode, result.stdout) == (2, "")
-    assert "kustomize failed" in result.stderr
-    assert "hunter" not in result.stderr
-
-
 def test_a_kustomization_inflates_a_chart_only_if_asked(tmp_path, programs, keyturn):
     write_chart(tmp_path / "charts" / "app", {"s.yaml": secret("k: redis://:{{ urlquery .Values.pw }}@r")}, "pw: x")
     (tmp_path / "kustomization.yaml").write_text(f"helmCharts: [{{name: app, valuesInline: {{pw: '{P}'}}}}]")

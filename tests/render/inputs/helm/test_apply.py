@@ -14,6 +14,7 @@ from keyturn.render.provenance import read_origins
 from tests.support.charts import P, keys, rendered, secret, write_chart
 from tests.support.policies import policy_text
 from tests.support.policies import secret as stored_secret
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -42,7 +43,8 @@ def test_a_rerun_writes_nothing_and_a_rotation_only_what_follows_the_value(apply
     templates = {"s.yaml": secret(*lines)}
     first = apply(templates, password)
     assert len(keys(first)["random"]) == 21
-    time.sleep(1)
+    # The next render must fall in another second, or its time would be the same anyway.
+    eventually(lambda: time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()) > keys(first)["changed"])
     assert apply(templates, password, "--prune") == first
 
     rotated = apply(templates, f"{password}2")

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import yaml
 
-from keyturn.errors import InputError
+from keyturn.errors import InputError, ServiceError
 from keyturn.render.inputs.helm.options import HelmOptions
 from keyturn.render.pipeline import RenderOptions, render
 from keyturn.render.provenance import Origin, read_origins
@@ -108,6 +108,24 @@ def test_dependencies_are_built_outside_the_chart(tmp_path, server, program):
     result = rendered(chart, {"pw": "x!"}, "", program=program)
     assert (key_of(result), key_of(result, "near")) == ("x!", "near")
     assert not list((chart / "charts").iterdir())
+
+
+@pytest.mark.parametrize("program", ["helm", "helm3"])
+def test_a_failed_download_shows_no_credential_of_its_url(server, program):
+    url = f"http://user:hunter2@{server.host}/app-1.0.0.tgz?signature=hunter3"
+    with pytest.raises(
+        ServiceError, match=r"app-1\.0\.0\.tgz: helm pull failed: .* status 404 .*`helm pull`"
+    ) as caught:
+        render([url], RenderOptions(helm=HelmOptions(program=program)))
+    assert "hunter" not in str(caught.value)
+
+
+@pytest.mark.parametrize("program", ["helm", "helm3"])
+def test_a_version_that_the_repository_lacks_is_named_as_the_cause(tmp_path, server, program):
+    publish(server, package(write_chart(tmp_path / "app", PLAIN)))
+    helm = HelmOptions(repo=f"http://{server.host}", version="9.0.0", program=program)
+    with pytest.raises(ServiceError, match="the repository has no chart app of that version"):
+        render(["app"], RenderOptions(helm=helm))
 
 
 def test_defaults_that_are_overridden_or_switched_off_are_not_read(tmp_path):

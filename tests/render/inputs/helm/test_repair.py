@@ -217,8 +217,8 @@ def test_validation_is_never_worked_around_and_quotes_no_value(tmp_path, passwor
         assert "hun" not in str(caught.value)
 
 
-def test_a_failure_is_told_from_a_render_that_saw_no_value(deliver):
-    with pytest.raises(InputError, match=r"s\.yaml:6.*bad <\.Values\.pw> ") as caught:
+def test_a_failure_shows_nothing_that_was_computed_from_a_value(deliver):
+    with pytest.raises(InputError, match=r"s\.yaml:6: bad \[hidden\] ") as caught:
         deliver("hunter2", '{{ fail (printf "bad %s %s" .Values.pw (adler32sum .Values.pw)) }}')
     assert "hunter2" not in str(caught.value)
     assert str(zlib.adler32(b"hunter2")) not in str(caught.value)
