@@ -16,7 +16,7 @@ _T = TypeVar("_T")
 log = logging.getLogger(__name__)
 
 
-class Mounted(Generic[_T]):
+class Reloadable(Generic[_T]):
     def __init__(self, name: str, files: Callable[[], Iterable[Path]], load: Callable[[], _T]) -> None:
         """Raises KeyturnError if there is nothing good to start with."""
         self.name, self._files, self._load = name, files, load

@@ -8,6 +8,7 @@ from keyturn.errors import InputError
 from keyturn.history import record as tracking
 from keyturn.history import stamps
 from keyturn.policy import ownership
+from keyturn.policy.results import ObjectId
 from keyturn.render.placeholders.syntax import find_placeholders
 from keyturn.values import Value
 from tests.support.policies import policies
@@ -47,6 +48,6 @@ def test_a_damaged_stamp_is_replaced():
 
 
 def test_a_lineage_holds_only_text():
-    steps = [{"rule": ["a"], "trigger": dict.fromkeys(ownership.Identity._fields, "a")}]
+    steps = [{"rule": ["a"], "trigger": dict.fromkeys(ObjectId._fields, "a")}]
     [(_, rule)] = ownership.lineage({"metadata": {"annotations": {ownership.LINEAGE: json.dumps(steps)}}})
     assert isinstance(rule, str)

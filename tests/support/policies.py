@@ -6,10 +6,10 @@ import textwrap
 import yaml
 
 from keyturn.manifests.reader import read_documents
-from keyturn.policy.admission import review
+from keyturn.policy.engine.admission import review
 from keyturn.policy.load import load_policies
-from keyturn.policy.offline import apply_policies
-from keyturn.policy.request import Request
+from keyturn.policy.request import PolicyRequest
+from keyturn.policy.simulate.simulation import apply_policies
 
 
 def policy_text(*rules, kind="Secret", namespace=None, **spec):
@@ -45,7 +45,7 @@ def values(body):
 
 
 def admit(loaded, body, old=None, cluster=None, **fields):
-    return review(loaded, Request("UPDATE" if old else "CREATE", body, old, **fields), cluster)
+    return review(loaded, PolicyRequest("UPDATE" if old else "CREATE", body, old, **fields), cluster)
 
 
 def offline(loaded, *bodies, **options):

@@ -3,7 +3,7 @@ import copy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keyturn.policy.jmespath import equal
+from keyturn.go.encoding import equal
 from keyturn.webhook.patches import json_patch
 
 trees = st.recursive(

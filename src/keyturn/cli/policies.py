@@ -11,7 +11,7 @@ from keyturn.cli.flags.cluster import Target
 from keyturn.kube.objects import Object
 from keyturn.policy.load import read_policies
 from keyturn.policy.lookups import Cluster
-from keyturn.policy.offline import apply_policies
+from keyturn.policy.simulate import apply_policies
 from keyturn.render.pipeline import Rendered, RenderOptions, render
 from keyturn.report.terminal import coloured, echo, listed
 

@@ -12,9 +12,11 @@ __all__ = [
     "INT64",
     "SECOND",
     "TRUE",
+    "encoding",
     "format_duration",
     "parse_duration",
     "parse_seconds",
     "parse_seconds_or_number",
     "regex",
+    "times",
 ]

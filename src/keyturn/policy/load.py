@@ -8,15 +8,21 @@ from keyturn.manifests.document import Document
 from keyturn.manifests.files import find_files, is_folder, read_text
 from keyturn.manifests.reader import read_documents
 from keyturn.manifests.stream import read_sources
-from keyturn.policy.conditions import Guard
-from keyturn.policy.existing import Targets
-from keyturn.policy.generate import Generator
-from keyturn.policy.match import Selection
-from keyturn.policy.mutation import Mutation
-from keyturn.policy.objects import TEMPLATES
-from keyturn.policy.rules import Action, Policies, Policy, Rule
-from keyturn.policy.syntax import Node
-from keyturn.policy.validation import Enforcement, Validation
+from keyturn.policy.objects import POD_TEMPLATES
+from keyturn.policy.rules import (
+    Action,
+    Enforcement,
+    Generator,
+    Mutation,
+    Policies,
+    Policy,
+    PolicyRule,
+    Preconditions,
+    Selection,
+    Targets,
+    Validation,
+)
+from keyturn.policy.syntax import PolicyNode
 
 _VERSIONS = ("kyverno.io/v1", "kyverno.io/v2beta1")
 _AUTOGEN = "pod-policies.kyverno.io/autogen-controllers"
@@ -55,10 +61,10 @@ def read_policy_documents(path: Path) -> list[Document]:
 
 def load_policies(documents: Iterable[Document], namespace: str = "default") -> Policies:
     """Raises InputError unless every document is a policy that can be run whole. `namespace` is a Policy's default."""
-    rules: list[Rule] = []
+    rules: list[PolicyRule] = []
     places: dict[str, Location] = {}
     for document in documents:
-        root = Node(document.body, document)
+        root = PolicyNode(document.body, document)
         policy = _policy(root, namespace)
         if policy.name in places:
             raise InputError(f"policy {policy.name} is also defined at {places[policy.name]}", document.location)
@@ -81,7 +87,7 @@ def _may_hold_policy(data: object) -> bool:
     )
 
 
-def _policy(root: Node, namespace: str) -> Policy:
+def _policy(root: PolicyNode, namespace: str) -> Policy:
     kind = root["kind"].text()
     if kind not in ("ClusterPolicy", "Policy"):
         raise root["kind"].error(f"{kind} is not supported: Keyturn runs ClusterPolicy and Policy of kyverno.io/v1")
@@ -105,9 +111,9 @@ def _policy(root: Node, namespace: str) -> Policy:
     )
 
 
-def _rules(root: Node, policy: Policy) -> list[Rule]:
+def _rules(root: PolicyNode, policy: Policy) -> list[PolicyRule]:
     spec = root["spec"]
-    rules: dict[str, Rule] = {}
+    rules: dict[str, PolicyRule] = {}
     for node in spec["rules"].items():
         rule = _rule(node.apart(), spec, policy)
         if rules.setdefault(rule.name, rule) is not rule:
@@ -117,14 +123,14 @@ def _rules(root: Node, policy: Policy) -> list[Rule]:
     # As in Kyverno, one rule that cannot be extended to controllers holds back its whole policy.
     if all(rule.selection.suits_controllers and rule.suits_controllers for rule in rules.values()):
         annotation = root["metadata"]["annotations"][_AUTOGEN].text("all")
-        controllers = TEMPLATES.keys() if annotation == "all" else {kind.strip() for kind in annotation.split(",")}
+        controllers = POD_TEMPLATES.keys() if annotation == "all" else {kind.strip() for kind in annotation.split(",")}
         for rule in rules.values():
             if rule.selection.names_pods and rule.stage in ("mutate", "validate"):
-                rule.controllers = frozenset(controllers & TEMPLATES.keys())
+                rule.controllers = frozenset(controllers & POD_TEMPLATES.keys())
     return list(rules.values())
 
 
-def _rule(node: Node, spec: Node, policy: Policy) -> Rule:
+def _rule(node: PolicyNode, spec: PolicyNode, policy: Policy) -> PolicyRule:
     node.allow(
         "name", "match", "exclude", "context", "preconditions", "skipBackgroundRequests", "reportProperties", *_ACTIONS
     )
@@ -133,7 +139,7 @@ def _rule(node: Node, spec: Node, policy: Policy) -> Rule:
     if len(kinds) != 1:
         raise node.error(f"rule {name} needs exactly one of mutate, validate and generate")
     selection = Selection(node["match"], node["exclude"])
-    guard = Guard(node)
+    preconditions = Preconditions(node)
     body = node[kinds[0]]
     action: Action
     if kinds == ["validate"]:
@@ -144,4 +150,4 @@ def _rule(node: Node, spec: Node, policy: Policy) -> Rule:
         body.allow("patchStrategicMerge", "patchesJson6902", "foreach", "targets", "mutateExistingOnPolicyUpdate")
         action = Targets(body, spec) if body["targets"] else Mutation(body)
     node.facts.check_names()
-    return Rule(policy, name, node, selection, guard, action)
+    return PolicyRule(policy, name, node, selection, preconditions, action)

@@ -7,9 +7,9 @@ from urllib.parse import parse_qsl
 
 from keyturn.errors import KeyturnError
 from keyturn.kube.objects import Object
-from keyturn.policy.changes import at
+from keyturn.policy.diff import value_at
 from keyturn.policy.objects import as_stored, is_cluster_scoped, plural
-from keyturn.policy.results import Identity, RuleError
+from keyturn.policy.results import ObjectId, RuleError
 from keyturn.policy.selectors import parse_selector, selects
 
 _URL = re.compile(
@@ -36,14 +36,14 @@ class Cluster(Protocol):
 
 
 @runtime_checkable
-class Indexed(Protocol):
+class IndexedCluster(Protocol):
     """A `Cluster` that can choose among objects without loading their contents."""
 
-    def index(self, address: "Address", wanted: Callable[[Object], bool]) -> Sequence["Address"]:
+    def index(self, address: "ApiAddress", wanted: Callable[[Object], bool]) -> Sequence["ApiAddress"]:
         """The objects of a collection that are `wanted`, which is shown only their metadata."""
 
 
-class Address(NamedTuple):
+class ApiAddress(NamedTuple):
     """One object, or without a name a collection."""
 
     api_version: str
@@ -52,7 +52,7 @@ class Address(NamedTuple):
     name: str = ""
 
 
-class Objects:
+class InMemoryCluster:
     """A cluster in memory. What it lacks is sought in `fallback`."""
 
     def __init__(self, bodies: Iterable[Object] = (), fallback: Cluster | None = None) -> None:
@@ -62,7 +62,7 @@ class Objects:
             self.put(body)
 
     def put(self, body: Object) -> None:
-        api_version, kind, namespace, name = Identity.of(body)
+        api_version, kind, namespace, name = ObjectId.of(body)
         collection = self._held.setdefault((api_version, plural(kind)), {})
         collection.setdefault("" if is_cluster_scoped(kind) else namespace, {})[name] = body
 
@@ -75,13 +75,13 @@ class Objects:
         groups = [collection.get(namespace, {})] if namespace else collection.values()
         own = [body for group in groups for body in group.values()]
         others = self._fallback.list(api_version, resource, namespace) if self._fallback else ()
-        return [*{Identity.of(body)[2:]: body for body in (*others, *own)}.values()]
+        return [*{ObjectId.of(body)[2:]: body for body in (*others, *own)}.values()]
 
 
-class Reader:
+class ClusterReader:
     """One rule's view of the cluster. Each address is read once into `seen`, which rules of one request share."""
 
-    def __init__(self, cluster: Cluster | None, home: str, seen: dict[Address, Any]) -> None:
+    def __init__(self, cluster: Cluster | None, home: str, seen: dict[ApiAddress, Any]) -> None:
         self._cluster = cluster
         # The namespace of a Policy; empty for a ClusterPolicy.
         self.home = home
@@ -92,19 +92,19 @@ class Reader:
         if self.home and (namespace != self.home or is_cluster_scoped(kind)):
             raise RuleError(f"a Policy cannot reach outside its namespace, {self.home}; that takes a ClusterPolicy")
 
-    def get(self, address: Address) -> Object | None:
+    def get(self, address: ApiAddress) -> Object | None:
         if not address.name:
             raise RuleError("the name to look up is empty")
         found: Object | None = self._read(address)
         return found
 
-    def list(self, address: Address) -> Sequence[Object]:
+    def list(self, address: ApiAddress) -> Sequence[Object]:
         found: Sequence[Object] = self._read(address._replace(name=""))
         return found
 
-    def select(self, address: Address, wanted: Callable[[Object], bool]) -> Sequence[Object]:
+    def select(self, address: ApiAddress, wanted: Callable[[Object], bool]) -> Sequence[Object]:
         """The objects of a collection that are `wanted`, for their metadata alone."""
-        if not isinstance(self._cluster, Indexed):
+        if not isinstance(self._cluster, IndexedCluster):
             return list(filter(wanted, self.list(address)))
         self._check(address := address._replace(name=""))
         try:
@@ -125,18 +125,18 @@ class Reader:
         items = [
             item
             for item in self.list(address)
-            if selects(labels, at(item, ("metadata", "labels"), None) or {})
-            and all((at(item, term[1].split("."), "") == term[3]) != (term[2] == "!=") for term in terms if term)
+            if selects(labels, value_at(item, ("metadata", "labels"), None) or {})
+            and all((value_at(item, term[1].split("."), "") == term[3]) != (term[2] == "!=") for term in terms if term)
         ]
         return {"metadata": {}, "items": items}
 
-    def _check(self, address: Address) -> None:
+    def _check(self, address: ApiAddress) -> None:
         self.confine(address.namespace)
         segments = (*address.api_version.split("/", 1), address.resource, *filter(None, address[2:]))
         if not all(map(_SEGMENT.fullmatch, segments)):
             raise RuleError("a name or namespace to look up is not valid")
 
-    def _read(self, address: Address) -> Any:
+    def _read(self, address: ApiAddress) -> Any:
         self._check(address)
         if address not in self.seen:
             if self._cluster is None:
@@ -153,7 +153,7 @@ class Reader:
         return self.seen[address]
 
 
-def parse_url(url: str) -> tuple[Address, dict[str, str]]:
+def parse_url(url: str) -> tuple[ApiAddress, dict[str, str]]:
     path, _, query = url.partition("?")
     found = _URL.fullmatch(path)
     if not found:
@@ -162,4 +162,4 @@ def parse_url(url: str) -> tuple[Address, dict[str, str]]:
     if parameters.keys() - {"labelSelector", "fieldSelector"}:
         raise RuleError("urlPath's query is not supported, but for labelSelector and fieldSelector")
     api_version = found["core"] or found["group"]
-    return Address(api_version, found["resource"], found["namespace"] or "", found["name"] or ""), parameters
+    return ApiAddress(api_version, found["resource"], found["namespace"] or "", found["name"] or ""), parameters

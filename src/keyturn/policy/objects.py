@@ -4,16 +4,15 @@ import base64
 import re
 from typing import Any
 
+from keyturn.go.encoding import runes, to_bytes
 from keyturn.kube.data import DATA_FIELDS, decode_base64, is_base64_field, is_key
 from keyturn.kube.fields import field_name, strings
 from keyturn.kube.objects import Object
-from keyturn.policy.changes import Path, at
-from keyturn.policy.jmespath import to_bytes
-from keyturn.policy.jmespath.go import runes
+from keyturn.policy.diff import NamedPath, value_at
 from keyturn.policy.results import RuleError
 
 _POD_OWNERS = ("Deployment", "DaemonSet", "StatefulSet", "ReplicaSet", "ReplicationController", "Job")
-TEMPLATES: dict[str, Path] = {
+POD_TEMPLATES: dict[str, NamedPath] = {
     **dict.fromkeys(_POD_OWNERS, ("spec", "template")),
     "CronJob": ("spec", "jobTemplate", "spec", "template"),
 }
@@ -76,7 +75,7 @@ def as_written(body: Object, original: Object, namespace: str) -> Object:
     if is_secret(body) and not original.get("type") and body.get("type") == "Opaque":
         body = {key: value for key, value in body.items() if key != "type"}
     metadata = body.get("metadata") or {}
-    if metadata.get("namespace") == namespace and not at(original, ("metadata", "namespace"), None):
+    if metadata.get("namespace") == namespace and not value_at(original, ("metadata", "namespace"), None):
         body = body | {"metadata": {key: value for key, value in metadata.items() if key != "namespace"}}
     return body
 
@@ -88,14 +87,14 @@ def check_written(before: Object, after: Any, policy_text: str) -> Object:
     if before and any(before.get(name) != after.get(name) for name in ("apiVersion", "kind")):
         raise RuleError("a patch cannot change apiVersion or kind")
     for name in ("name", "namespace"):
-        old, new = (at(body, ("metadata", name), None) for body in (before, after))
+        old, new = (value_at(body, ("metadata", name), None) for body in (before, after))
         if new != old and not (new and isinstance(new, str)):
             raise RuleError(f"metadata.{name} would be missing, or not a string")
     after = as_stored(after)
     kind = after.get("kind", "") if after.get("apiVersion") == "v1" else ""
-    sections: list[Path] = [("metadata", "labels"), ("metadata", "annotations")]
+    sections: list[NamedPath] = [("metadata", "labels"), ("metadata", "annotations")]
     for section in sections + [(name,) for name in DATA_FIELDS.get(kind, ())]:
-        old, new = at(before, section, None), at(after, section, None)
+        old, new = value_at(before, section, None), value_at(after, section, None)
         if new is None or new is old:
             continue
         if not isinstance(new, dict):
@@ -112,7 +111,7 @@ def check_written(before: Object, after: Any, policy_text: str) -> Object:
     return dict(after)
 
 
-def _fault(kind: str, section: Path, key: str, text: Any) -> str | None:
+def _fault(kind: str, section: NamedPath, key: str, text: Any) -> str | None:
     if not isinstance(text, str):
         return "would not be a string; quote it, or wrap the expression in to_string()"
     if len(section) == 1 and not is_key(key):

@@ -2,39 +2,32 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from keyturn.errors import KeyturnError, Location
 from keyturn.kube.fields import object_name
 from keyturn.kube.objects import Object
-from keyturn.policy.jmespath.limits import MAX_SIZE, TOO_LARGE, size_of
 
 
 class RuleError(KeyturnError):
     """A rule cannot be evaluated for this object. The text quotes the policy at most, never data."""
 
 
-def bounded(value: Any) -> Any:
-    if size_of(value) > MAX_SIZE:
-        raise RuleError(TOO_LARGE)
-    return value
-
-
-class Status(StrEnum):
+class RuleStatus(StrEnum):
     PASS = "pass"
     FAIL = "fail"
     ERROR = "error"
     SKIP = "skip"
 
 
-class Identity(NamedTuple):
+class ObjectId(NamedTuple):
     api_version: str
     kind: str
     namespace: str
     name: str
 
     @classmethod
-    def of(cls, body: Object) -> "Identity":
+    def of(cls, body: Object) -> "ObjectId":
         metadata = body.get("metadata") or {}
         name = metadata.get("name") or metadata.get("generateName") or ""
         return cls(body.get("apiVersion") or "", body.get("kind") or "", metadata.get("namespace") or "", name)
@@ -45,7 +38,7 @@ class Identity(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class RuleResult:
     """One rule's verdict on one object. A rule that does not match gives none."""
 
     # `namespace/name` for a Policy.
@@ -53,8 +46,8 @@ class Result:
     rule: str
     # Where the rule is written.
     location: Location
-    object: Identity
-    status: Status
+    object: ObjectId
+    status: RuleStatus
     message: str = ""
     # The request must be refused: an Enforce rule failed, or a rule broke under `failurePolicy: Fail`.
     denies: bool = False
@@ -64,20 +57,20 @@ class Result:
 
 
 @dataclass(slots=True)
-class Verdicts:
-    results: list[Result] = field(default_factory=list, kw_only=True)
+class RuleResults:
+    results: list[RuleResult] = field(default_factory=list, kw_only=True)
 
     @property
-    def denials(self) -> list[Result]:
+    def denials(self) -> list[RuleResult]:
         return [result for result in self.results if result.denies]
 
     @property
-    def warnings(self) -> list[Result]:
+    def warnings(self) -> list[RuleResult]:
         """Failures and errors that do not refuse the request."""
-        return [each for each in self.results if each.status in (Status.FAIL, Status.ERROR) and not each.denies]
+        return [each for each in self.results if each.status in (RuleStatus.FAIL, RuleStatus.ERROR) and not each.denies]
 
 
 @dataclass(slots=True)
-class Review(Verdicts):
+class PolicyReview(RuleResults):
     # The very object of the request if no rule changed it. Otherwise a new one that shares what is unchanged.
     object: Object | None = field(repr=False)

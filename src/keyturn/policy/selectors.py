@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from keyturn.policy.jmespath.globs import matches_glob
+from keyturn.policy.jmespath import matches_glob
 from keyturn.policy.results import RuleError
-from keyturn.policy.syntax import Node
+from keyturn.policy.syntax import PolicyNode
 
 _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 _TERM = re.compile(r"\s*(!?)\s*([-\w./]+)\s*(?:(!=|==?)\s*([-\w.]*)|\s(in|notin)\s*\(([-\w.,\s]*)\))?\s*(?:,|$)")
@@ -33,7 +33,7 @@ def has_entries(wanted: Mapping[str, Any], entries: Mapping[str, Any]) -> bool:
     )
 
 
-def check_selector(node: Node) -> Node:
+def check_selector(node: PolicyNode) -> PolicyNode:
     node.allow("matchLabels", "matchExpressions")
     for key in node["matchLabels"].mapping():
         node["matchLabels"][key].text("")

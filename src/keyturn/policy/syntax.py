@@ -23,11 +23,11 @@ _BUILT_IN = ("request", "serviceAccountName", "serviceAccountNamespace", "images
 
 
 @dataclass(slots=True)
-class Facts:
+class RuleFacts:
     """What compiling one rule found out about it."""
 
     names: set[str] = field(default_factory=lambda: set(_BUILT_IN))
-    used: dict[str, "Node"] = field(default_factory=dict)
+    used: dict[str, "PolicyNode"] = field(default_factory=dict)
     has_variables: bool = False
     has_json_patch: bool = False
     reads_cluster: bool = False
@@ -43,30 +43,30 @@ class Facts:
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class PolicyNode:
     """A field, which is false if it is absent or null."""
 
     value: Any
     document: Document
     path: FieldPath = ()
-    facts: Facts = field(default_factory=Facts)
+    facts: RuleFacts = field(default_factory=RuleFacts)
 
     def __bool__(self) -> bool:
         return self.value is not None
 
-    def __getitem__(self, key: str) -> "Node":
-        return Node(self.mapping().get(key), self.document, (*self.path, key), self.facts)
+    def __getitem__(self, key: str) -> "PolicyNode":
+        return PolicyNode(self.mapping().get(key), self.document, (*self.path, key), self.facts)
 
     @property
     def location(self) -> Location:
         return self.document.locate(*self.path)
 
-    def apart(self) -> "Node":
+    def apart(self) -> "PolicyNode":
         """The same field with facts of its own."""
-        return Node(self.value, self.document, self.path)
+        return PolicyNode(self.value, self.document, self.path)
 
-    def holding(self, value: Any) -> "Node":
-        return Node(value, self.document, self.path, self.facts)
+    def holding(self, value: Any) -> "PolicyNode":
+        return PolicyNode(value, self.document, self.path, self.facts)
 
     def error(self, problem: str) -> InputError:
         name = field_name(self.path[-1:] if self.path and isinstance(self.path[-1], str) else self.path[-2:])
@@ -77,7 +77,7 @@ class Node:
             raise self.error("expected a mapping")
         return self.value or {}
 
-    def allow(self, *names: str) -> "Node":
+    def allow(self, *names: str) -> "PolicyNode":
         for name, value in self.mapping().items():
             if name in names or (name in _UNSUPPORTED and not value):
                 continue
@@ -92,10 +92,12 @@ class Node:
             raise self.error(f"give exactly one of {', '.join(names)}")
         return given[0]
 
-    def items(self) -> list["Node"]:
+    def items(self) -> list["PolicyNode"]:
         if not isinstance(self.value, list | None):
             raise self.error("expected a list")
-        return [Node(item, self.document, (*self.path, at), self.facts) for at, item in enumerate(self.value or ())]
+        return [
+            PolicyNode(item, self.document, (*self.path, at), self.facts) for at, item in enumerate(self.value or ())
+        ]
 
     def text(self, default: str | None = None) -> str:
         if self.value in (None, "") and default is not None:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from keyturn.policy.cases.runner import UNMATCHED, Case
+from keyturn.policy.testing import UNMATCHED, CaseResult
 from keyturn.report.terminal import coloured, counted, table
 
 
-def case_lines(cases: Sequence[Case]) -> list[str]:
+def case_lines(cases: Sequence[CaseResult]) -> list[str]:
     lines = table([(_verdict(case), f"{case.policy}/{case.rule}", case.resource, case.actual) for case in cases])
     for case in cases:
         if not case.is_ok:
@@ -18,7 +18,7 @@ def case_lines(cases: Sequence[Case]) -> list[str]:
     return [*lines, f"{counted(len(cases), 'case')}: {counts['passed']} passed, {counts['failed']} failed{apart}"]
 
 
-def case_data(cases: Sequence[Case]) -> dict[str, Any]:
+def case_data(cases: Sequence[CaseResult]) -> dict[str, Any]:
     rows = [
         {
             "file": case.location.file,
@@ -36,11 +36,11 @@ def case_data(cases: Sequence[Case]) -> dict[str, Any]:
     return {"cases": rows, "summary": _counts(cases)}
 
 
-def _verdict(case: Case) -> str:
+def _verdict(case: CaseResult) -> str:
     return coloured("failed" if not case.is_ok else "skipped" if case.actual == UNMATCHED else "passed")
 
 
-def _counts(cases: Sequence[Case]) -> dict[str, int]:
+def _counts(cases: Sequence[CaseResult]) -> dict[str, int]:
     failed = sum(not case.is_ok for case in cases)
     unmatched = sum(case.is_ok and case.actual == UNMATCHED for case in cases)
     return {"passed": len(cases) - failed - unmatched, "failed": failed, UNMATCHED: unmatched}

@@ -1,1 +1,3 @@
 """Policies at admission: a server that the API server asks about each write."""
+
+__all__ = ["run", "tls"]

@@ -5,14 +5,14 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from keyturn.mounted import Mounted
-from keyturn.policy.results import Result
+from keyturn.mounted import Reloadable
+from keyturn.policy.results import RuleResult
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10)
 
 
-class Metrics:
-    def __init__(self, mounts: Iterable[Mounted[Any]]) -> None:
+class WebhookMetrics:
+    def __init__(self, mounts: Iterable[Reloadable[Any]]) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         common: dict[str, Any] = {"namespace": "keyturn_webhook", "registry": self.registry}
@@ -24,7 +24,7 @@ class Metrics:
         for mount in mounts:
             outdated.labels(mount.name).set_function(mount.is_failing)
 
-    def observe(self, stage: str, outcome: str, seconds: float, results: Iterable[Result] = ()) -> None:
+    def observe(self, stage: str, outcome: str, seconds: float, results: Iterable[RuleResult] = ()) -> None:
         self._requests.labels(stage, outcome).observe(seconds)
         for result in results:
             self._results.labels(result.policy, result.rule, result.status).inc()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from keyturn.policy.jmespath import equal
+from keyturn.go.encoding import equal
 
 
 def json_patch(old: Any, new: Any, path: str = "") -> Iterator[dict[str, Any]]:

@@ -7,21 +7,21 @@ from typing import Any, Literal, TypeAlias
 import msgspec
 
 from keyturn.errors import InputError
-from keyturn.policy import admission
+from keyturn.policy.engine import mutate, validate
 from keyturn.policy.lookups import Cluster
-from keyturn.policy.request import Request
-from keyturn.policy.results import Identity, Result
+from keyturn.policy.request import PolicyRequest
+from keyturn.policy.results import ObjectId, RuleResult
 from keyturn.policy.rules import Policies
 from keyturn.webhook.patches import json_patch
 
-Stage: TypeAlias = Literal["mutate", "validate"]
+Endpoint: TypeAlias = Literal["mutate", "validate"]
 _VERSION = "admission.k8s.io/v1"
 _RESULTS_SHOWN = 20
 _NO_POLICIES = Policies(())
 log = logging.getLogger(__name__)
 
 
-class Asked(msgspec.Struct, rename="camel"):
+class AdmissionRequest(msgspec.Struct, rename="camel"):
     """The fields of an AdmissionRequest that rules can see."""
 
     uid: str
@@ -44,19 +44,19 @@ class Asked(msgspec.Struct, rename="camel"):
 class _Review(msgspec.Struct, rename="camel"):
     api_version: Literal["admission.k8s.io/v1"]
     kind: Literal["AdmissionReview"]
-    request: Asked
+    request: AdmissionRequest
 
 
-class Answer(msgspec.Struct):
+class AdmissionResponse(msgspec.Struct):
     body: bytes
     outcome: Literal["allowed", "patched", "denied"]
-    results: list[Result]
+    results: list[RuleResult]
 
 
 _DECODER = msgspec.json.Decoder(_Review)
 
 
-def read_review(body: bytes) -> Asked:
+def read_review(body: bytes) -> AdmissionRequest:
     try:
         return _DECODER.decode(body).request
     except (ValueError, msgspec.DecodeError, RecursionError):
@@ -64,31 +64,38 @@ def read_review(body: bytes) -> Asked:
         raise InputError(f"the body is not an AdmissionReview of {_VERSION} with a request") from None
 
 
-def answer(stage: Stage, asked: Asked, policies: Policies, cluster: Cluster | None) -> Answer:
-    request = Request(
-        asked.operation, asked.object, asked.old_object, asked.namespace, asked.user_info, dry_run=bool(asked.dry_run)
+def answer(
+    stage: Endpoint, admission: AdmissionRequest, policies: Policies, cluster: Cluster | None
+) -> AdmissionResponse:
+    request = PolicyRequest(
+        admission.operation,
+        admission.object,
+        admission.old_object,
+        admission.namespace,
+        admission.user_info,
+        dry_run=bool(admission.dry_run),
     )
     # In Kyverno a rule on Pods is not about pods/status, though the object there is a Pod too.
-    applies = not asked.sub_resource or asked.sub_resource == "ephemeralcontainers"
-    judge = admission.mutate if stage == "mutate" else admission.validate
+    applies = not admission.sub_resource or admission.sub_resource == "ephemeralcontainers"
+    judge = mutate if stage == "mutate" else validate
     review = judge(policies if applies else _NO_POLICIES, request, cluster)
     denials, warnings = review.denials, review.warnings
-    response: dict[str, Any] = {"uid": asked.uid, "allowed": not denials}
-    result = Answer(b"", "allowed", review.results)
+    response: dict[str, Any] = {"uid": admission.uid, "allowed": not denials}
+    result = AdmissionResponse(b"", "allowed", review.results)
     if warnings:
         response["warnings"] = _lines(warnings)
     if denials:
         result.outcome = "denied"
         response["status"] = {"code": 403, "reason": "Forbidden", "message": _denial(denials)}
-    elif patch := list(json_patch(asked.object, review.object)):
+    elif patch := list(json_patch(admission.object, review.object)):
         result.outcome = "patched"
         response |= {"patchType": "JSONPatch", "patch": base64.b64encode(msgspec.json.encode(patch)).decode()}
     result.body = msgspec.json.encode({"apiVersion": _VERSION, "kind": "AdmissionReview", "response": response})
-    _log(stage, asked, result)
+    _log(stage, admission, result)
     return result
 
 
-def _lines(results: list[Result]) -> list[str]:
+def _lines(results: list[RuleResult]) -> list[str]:
     """The API server drops a warning that holds a line break or a control character."""
     texts = [f"policy {each.policy}, rule {each.rule}: {each.message or each.status}" for each in results]
     lines = [" ".join("".join(c if c.isprintable() else " " for c in text).split()) for text in texts]
@@ -96,26 +103,26 @@ def _lines(results: list[Result]) -> list[str]:
     return [*lines[:_RESULTS_SHOWN], f"and {rest} more"] if rest > 1 else lines
 
 
-def _denial(results: list[Result]) -> str:
+def _denial(results: list[RuleResult]) -> str:
     """kubectl prints this after `denied the request: `."""
     subject, lines = results[0].object, _lines(results)
     return f"{subject}: {lines[0]}" if len(lines) == 1 else "\n  ".join([f"{subject}:", *lines])
 
 
-def _log(stage: Stage, asked: Asked, result: Answer) -> None:
+def _log(stage: Endpoint, admission: AdmissionRequest, result: AdmissionResponse) -> None:
     is_notable = result.outcome != "allowed" or any(each.status in ("fail", "error") for each in result.results)
     level = logging.INFO if is_notable else logging.DEBUG
     if log.isEnabledFor(level):
-        _, kind, namespace, name = Identity.of(asked.subject)
+        _, kind, namespace, name = ObjectId.of(admission.subject)
         fields = {
             "stage": stage,
-            "uid": asked.uid,
-            "operation": asked.operation,
+            "uid": admission.uid,
+            "operation": admission.operation,
             "kind": kind,
-            "namespace": namespace or asked.namespace,
+            "namespace": namespace or admission.namespace,
             "name": name,
-            "user": asked.user_info.get("username"),
-            "dry_run": bool(asked.dry_run),
+            "user": admission.user_info.get("username"),
+            "dry_run": bool(admission.dry_run),
             "rules": [
                 {"policy": each.policy, "rule": each.rule, "result": each.status, "message": each.message}
                 for each in result.results

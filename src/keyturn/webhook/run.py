@@ -14,18 +14,18 @@ from keyturn.cluster.client import Client
 from keyturn.cluster.connection import Connection
 from keyturn.cluster.lookups import Lookups, wait_on
 from keyturn.errors import InputError
-from keyturn.mounted import Mounted
+from keyturn.mounted import Reloadable
 from keyturn.policy.load import policy_files, read_policies
 from keyturn.policy.rules import Policies
-from keyturn.webhook.metrics import Metrics
-from keyturn.webhook.server import REQUEST_SECONDS, Listener, Server
-from keyturn.webhook.tls import TlsFiles, following
+from keyturn.webhook.metrics import WebhookMetrics
+from keyturn.webhook.server import REQUEST_SECONDS, Listener, WebhookServer
+from keyturn.webhook.tls import TlsFiles, reloading_context
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Settings:
+class WebhookSettings:
     policies: Sequence[Path]
     # For a Policy that names none.
     namespace: str
@@ -38,7 +38,7 @@ class Settings:
     connect: Callable[[], Connection]
 
 
-async def serve(settings: Settings) -> None:
+async def serve(settings: WebhookSettings) -> None:
     """Until SIGTERM or SIGINT. Raises KeyturnError if it cannot start."""
     loop = asyncio.get_running_loop()
     signals: asyncio.Queue[signal.Signals] = asyncio.Queue()
@@ -47,16 +47,16 @@ async def serve(settings: Settings) -> None:
     async with AsyncExitStack() as stack:
         loader = _Loader(settings, loop)
         stack.push_async_callback(loader.close)
-        policies = await asyncio.to_thread(Mounted, "policies", loader.files, loader.load)
-        certificate = Mounted("certificate", settings.tls.paths, settings.tls.load)
+        policies = await asyncio.to_thread(Reloadable, "policies", loader.files, loader.load)
+        certificate = Reloadable("certificate", settings.tls.paths, settings.tls.load)
         for mount in (policies, certificate):
             stack.callback(asyncio.create_task(mount.follow()).cancel)
-        server = Server(policies, loader.cluster, Metrics((policies, certificate)))
+        server = WebhookServer(policies, loader.cluster, WebhookMetrics((policies, certificate)))
         ports = {}
         if settings.status_port is not None:
             status = Listener(settings.host, settings.status_port, None)
             ports["status_port"] = await stack.enter_async_context(server.listening(status))
-        secure = Listener(settings.host, settings.port, following(lambda: certificate.current))
+        secure = Listener(settings.host, settings.port, reloading_context(lambda: certificate.current))
         ports["port"] = await stack.enter_async_context(server.listening(secure))
         # What is alive by now stays, and a collection that walked it would hold up a request.
         gc.freeze()
@@ -74,7 +74,7 @@ async def serve(settings: Settings) -> None:
 class _Loader:
     """Loads policies, in a thread, and connects to the cluster once one of them looks something up."""
 
-    def __init__(self, settings: Settings, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, settings: WebhookSettings, loop: asyncio.AbstractEventLoop) -> None:
         self._settings, self._loop = settings, loop
         self._client: Client | None = None
         self._lookups: Lookups | None = None

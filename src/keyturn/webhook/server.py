@@ -15,11 +15,11 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from keyturn.errors import InputError
-from keyturn.mounted import Mounted
+from keyturn.mounted import Reloadable
 from keyturn.policy.lookups import Cluster
 from keyturn.policy.rules import Policies
-from keyturn.webhook.metrics import Metrics
-from keyturn.webhook.reviews import Answer, Stage, answer, read_review
+from keyturn.webhook.metrics import WebhookMetrics
+from keyturn.webhook.reviews import AdmissionResponse, Endpoint, answer, read_review
 
 # An update brings two objects, and the API server takes none over 3 MiB.
 MAX_BODY_MIB = 8
@@ -28,7 +28,7 @@ REQUEST_SECONDS = 30
 # A smaller review is over sooner than a thread could take it up.
 _INLINE_BYTES = 256 << 10
 _THREADS = 16
-_STAGES: dict[str, Stage] = {"/mutate": "mutate", "/validate": "validate"}
+_STAGES: dict[str, Endpoint] = {"/mutate": "mutate", "/validate": "validate"}
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +42,10 @@ class Listener:
     tls: ssl.SSLContext | None
 
 
-class Server:
-    def __init__(self, policies: Mounted[Policies], cluster: Callable[[], Cluster | None], metrics: Metrics) -> None:
+class WebhookServer:
+    def __init__(
+        self, policies: Reloadable[Policies], cluster: Callable[[], Cluster | None], metrics: WebhookMetrics
+    ) -> None:
         self._policies, self._cluster, self._metrics = policies, cluster, metrics
         # Not the loop's own pool: its threads resolve names for the very look-ups that these wait for.
         self._threads = ThreadPoolExecutor(_THREADS)
@@ -97,26 +99,26 @@ class Server:
             response.force_close()
         return response
 
-    async def _review(self, stage: Stage, request: web.BaseRequest) -> Answer:
+    async def _review(self, stage: Endpoint, request: web.BaseRequest) -> AdmissionResponse:
         """A failure is an HTTP error and no verdict, so that the registration's failurePolicy decides."""
         if request.method != "POST":
             raise _Refusal(HTTPStatus.METHOD_NOT_ALLOWED, "send an AdmissionReview by POST")
         body = await _read_body(request)
         try:
-            asked = read_review(body)
+            admission = read_review(body)
         except InputError as error:
             raise _Refusal(HTTPStatus.BAD_REQUEST, error.message) from None
         policies = self._policies.current
         try:
-            if len(body) <= _INLINE_BYTES and not policies.reads_cluster(str(asked.subject.get("kind"))):
-                return answer(stage, asked, policies, None)
+            if len(body) <= _INLINE_BYTES and not policies.reads_cluster(str(admission.subject.get("kind"))):
+                return answer(stage, admission, policies, None)
             loop = asyncio.get_running_loop()
             async with asyncio.timeout(REQUEST_SECONDS):
-                return await loop.run_in_executor(self._threads, answer, stage, asked, policies, self._cluster())
+                return await loop.run_in_executor(self._threads, answer, stage, admission, policies, self._cluster())
         except TimeoutError:
             raise _Refusal(HTTPStatus.GATEWAY_TIMEOUT, "the policies' look-ups took too long") from None
         except Exception:
-            log.exception("a review failed", extra={"fields": {"uid": asked.uid}})
+            log.exception("a review failed", extra={"fields": {"uid": admission.uid}})
             raise _Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, "the review failed; see the webhook's log") from None
 
     async def _status(self, request: web.BaseRequest) -> web.Response:

@@ -43,7 +43,7 @@ class TlsFiles:
         return context
 
 
-def following(current: Callable[[], ssl.SSLContext]) -> ssl.SSLContext:
+def reloading_context(current: Callable[[], ssl.SSLContext]) -> ssl.SSLContext:
     """A context for the listener, which hands each new connection to the newest one.
 
     Loading into the context in use would not do: a certificate with the wrong key would break it.

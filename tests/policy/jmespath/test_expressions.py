@@ -6,14 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keyturn.errors import InputError
-from keyturn.policy.jmespath import ExpressionError, MissingKeyError, compile, equal
+from keyturn.go.encoding import equal
+from keyturn.policy.jmespath.errors import ExpressionError, UnknownKeyError
+from keyturn.policy.jmespath.expression import compile
 
 DATA = {"a": {"b": [{"c": 1}, {"d": "x"}, {"c": 0}], "empty": "", "none": None}, "yes": True}
 
 
 @pytest.mark.parametrize("text", ["z", "a.z", "a.z.y", "a.z[0]", "a.b[0].z", "yes && a.z"])
 def test_a_missing_key_on_a_plain_path_is_an_error(text):
-    with pytest.raises(MissingKeyError, match="no key 'z'"):
+    with pytest.raises(UnknownKeyError, match="no key 'z'"):
         compile(text).search(DATA)
 
 

@@ -11,9 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keyturn.go.durations import format_duration, parse_duration
-from keyturn.policy.jmespath import ExpressionError, compile, equal, from_bytes, to_json
-from keyturn.policy.jmespath.layouts import RFC3339, Time, parse_time
+from keyturn.go import format_duration, parse_duration
+from keyturn.go.encoding import equal, from_bytes, to_json
+from keyturn.go.times import RFC3339, Time, parse_time
+from keyturn.policy.jmespath.errors import ExpressionError
+from keyturn.policy.jmespath.expression import compile
 from keyturn.policy.jmespath.quantities import Quantity, parse_quantity
 from keyturn.policy.jmespath.registry import FUNCTIONS
 from testbed import certificates

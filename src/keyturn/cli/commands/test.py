@@ -22,8 +22,7 @@ def test(folders: tuple[Path, ...], output: str) -> int:
       keyturn test policies/
       keyturn test policies/ -o json
     """
-    from keyturn.policy.cases.runner import run_suite
-    from keyturn.policy.cases.suite import find_suites, read_suites
+    from keyturn.policy.testing import find_suites, read_suites, run_suite
     from keyturn.report.cases import case_data, case_lines
 
     suites = [suite for folder in folders for path in find_suites(folder) for suite in read_suites(path)]

@@ -57,11 +57,11 @@ def webhook(
 
     from keyturn.cluster.connection import connect
     from keyturn.report.logs import log_as_json
-    from keyturn.webhook.run import Settings, serve
+    from keyturn.webhook.run import WebhookSettings, serve
     from keyturn.webhook.tls import TlsFiles
 
     log_as_json(verbose=verbose)
-    settings = Settings(
+    settings = WebhookSettings(
         policies=policies,
         namespace=target.default_namespace(),
         tls=TlsFiles(tls_cert, tls_key, client_ca),

@@ -11,16 +11,14 @@ from keyturn.errors import InputError
 from keyturn.kube.managed_fields import FieldManager
 from keyturn.kube.objects import Object
 from keyturn.kube.resources import CONFIG_MAP
-from keyturn.policy.existing import Targets
-from keyturn.policy.generate import Generator
 from keyturn.policy.load import read_policies
 from keyturn.policy.objects import parse_kind
-from keyturn.policy.rules import Policies, Rule
+from keyturn.policy.rules import Generator, Policies, PolicyRule, Targets
 
 DATES = "keyturn-rule-dates"
 
 
-def load(paths: Sequence[Path], namespace: str) -> Policies:
+def load_background_rules(paths: Sequence[Path], namespace: str) -> Policies:
     """Other rules are the webhook's. Raises InputError for one that needs to see a request, as state shows none."""
     rules = [rule for rule in read_policies(paths, namespace).rules if rule.stage in ("generate", "targets")]
     for rule in rules:
@@ -29,11 +27,11 @@ def load(paths: Sequence[Path], namespace: str) -> Policies:
     return Policies(rules)
 
 
-def trigger_kinds(rule: Rule) -> set[tuple[str, str]]:
+def trigger_kinds(rule: PolicyRule) -> set[tuple[str, str]]:
     return {parse_kind(kind) for each in _filters(rule, "match") for kind in each.get("resources", {}).get("kinds", ())}
 
 
-def generated_kinds(rule: Rule) -> set[tuple[str, str]]:
+def generated_kinds(rule: PolicyRule) -> set[tuple[str, str]]:
     """Those that the rule spells out."""
     generate = json.loads(rule.text).get("generate") or {}
     found = set()
@@ -45,7 +43,7 @@ def generated_kinds(rule: Rule) -> set[tuple[str, str]]:
     return {each for each in found if "{{" not in "".join(each)}
 
 
-def covers_existing(rule: Rule) -> bool:
+def covers_existing(rule: PolicyRule) -> bool:
     """Whether triggers count that have not changed since the rule came."""
     action = rule.action
     return (
@@ -60,7 +58,7 @@ def digest(*names: str) -> str:
     return hashlib.sha256("\0".join(names).encode()).hexdigest()[:16]
 
 
-async def dates(client: Client, namespace: str, policies: Policies) -> dict[str, float]:
+async def rule_dates(client: Client, namespace: str, policies: Policies) -> dict[str, float]:
     """When each rule was first loaded, by full name. A file has no such date, so a ConfigMap keeps them."""
     keys = {rule.full_name: digest(rule.full_name) for rule in policies.rules if not covers_existing(rule)}
     if not keys:
@@ -79,13 +77,13 @@ async def dates(client: Client, namespace: str, policies: Policies) -> dict[str,
     return {name: int((known | new)[key].partition(" ")[0]) for name, key in keys.items()}
 
 
-def _filters(rule: Rule, section: str) -> Iterator[Object]:
+def _filters(rule: PolicyRule, section: str) -> Iterator[Object]:
     block = json.loads(rule.text).get(section) or {}
     for each in (block, *(block.get("any") or ()), *(block.get("all") or ())):
         yield {name: given for name, given in each.items() if given}
 
 
-def _problem(rule: Rule) -> str | None:
+def _problem(rule: PolicyRule) -> str | None:
     filters = [*_filters(rule, "match"), *_filters(rule, "exclude")]
     if any(name in each for each in filters for name in ("subjects", "roles", "clusterRoles")):
         return "it asks who made a request, which an object does not show"

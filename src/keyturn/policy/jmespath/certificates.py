@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from keyturn.manifests.scalars import as_json
-from keyturn.policy.jmespath.failures import ArgumentError
+from keyturn.policy.jmespath.errors import ArgumentError
 
 # Some authorities in use have a serial number that is not positive, and Go reads them. A filter for the whole process,
 # as catch_warnings is not safe in threads.

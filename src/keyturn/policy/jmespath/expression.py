@@ -7,8 +7,8 @@ import jmespath
 import jmespath.exceptions
 
 from keyturn.errors import InputError
-from keyturn.policy.jmespath.failures import ExpressionError
-from keyturn.policy.jmespath.interpreter import Node, build
+from keyturn.policy.jmespath.errors import ExpressionError
+from keyturn.policy.jmespath.interpreter import SyntaxNode, build
 
 # After the first child of these, names are looked up in that child's result.
 _CHAINS = ("subexpression", "index_expression", "pipe", "projection", "value_projection", "filter_projection")
@@ -19,7 +19,7 @@ class Expression:
 
     __slots__ = ("_run", "roots", "text", "tree")
 
-    def __init__(self, text: str, tree: Node) -> None:
+    def __init__(self, text: str, tree: SyntaxNode) -> None:
         self.text = text
         self.tree = tree
         self._run = build(tree)
@@ -65,7 +65,7 @@ def _hint(text: str, position: int) -> str:
     return ""
 
 
-def _roots(node: Node) -> Iterator[str]:
+def _roots(node: SyntaxNode) -> Iterator[str]:
     kind = node["type"]
     if kind == "field":
         yield node["value"]

@@ -9,22 +9,23 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from keyturn.errors import InputError
+from keyturn.go.encoding import equal
 from keyturn.policy.jmespath.calls import find_function
-from keyturn.policy.jmespath.failures import ExpressionError, MissingKeyError
-from keyturn.policy.jmespath.go import NUMBERS, equal
+from keyturn.policy.jmespath.errors import ExpressionError, UnknownKeyError
 from keyturn.policy.jmespath.limits import ITEM_SIZE, MAX_SIZE, TOO_LARGE, size_of
+from keyturn.policy.jmespath.registry import NUMBERS
 
-Node: TypeAlias = dict[str, Any]
-Step: TypeAlias = Callable[[Any], Any]
+SyntaxNode: TypeAlias = dict[str, Any]
+Evaluator: TypeAlias = Callable[[Any], Any]
 
 _ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 
 
-def build(node: Node) -> Step:
+def build(node: SyntaxNode) -> Evaluator:
     return _BUILDERS[node["type"]](node)
 
 
-def _or_null(node: Node, forgiven: type[ExpressionError] = MissingKeyError) -> Step:
+def _or_null(node: SyntaxNode, forgiven: type[ExpressionError] = UnknownKeyError) -> Evaluator:
     step = build(node)
 
     def run(value: Any) -> Any:
@@ -40,7 +41,7 @@ def _is_true(value: Any) -> bool:
     return bool(value) or type(value) in NUMBERS
 
 
-def _field(node: Node) -> Step:
+def _field(node: SyntaxNode) -> Evaluator:
     key = node["value"]
 
     def run(value: Any) -> Any:
@@ -49,12 +50,12 @@ def _field(node: Node) -> Step:
         try:
             return value[key]
         except KeyError:
-            raise MissingKeyError(key) from None
+            raise UnknownKeyError(key) from None
 
     return run
 
 
-def _chain(steps: Iterable[Step]) -> Step:
+def _chain(steps: Iterable[Evaluator]) -> Evaluator:
     ordered = tuple(steps)
 
     def run(value: Any) -> Any:
@@ -65,19 +66,19 @@ def _chain(steps: Iterable[Step]) -> Step:
     return run
 
 
-def _index(node: Node) -> Step:
+def _index(node: SyntaxNode) -> Evaluator:
     index = node["value"]
     return lambda value: value[index] if isinstance(value, list) and -len(value) <= index < len(value) else None
 
 
-def _slice(node: Node) -> Step:
+def _slice(node: SyntaxNode) -> Evaluator:
     part = slice(*node["children"])
     if part.step == 0:
         raise InputError("a slice's step cannot be 0")
     return lambda value: value[part] if isinstance(value, list) else None
 
 
-def _comparator(node: Node) -> Step:
+def _comparator(node: SyntaxNode) -> Evaluator:
     left, right = map(_or_null, node["children"])
     if node["value"] in ("eq", "ne"):
         wanted = node["value"] == "eq"
@@ -91,36 +92,36 @@ def _comparator(node: Node) -> Step:
     return run
 
 
-def _or(node: Node) -> Step:
+def _or(node: SyntaxNode) -> Evaluator:
     left, right = map(_or_null, node["children"])
     return lambda value: first if _is_true(first := left(value)) else right(value)
 
 
-def _and(node: Node) -> Step:
+def _and(node: SyntaxNode) -> Evaluator:
     left, right = _or_null(node["children"][0]), build(node["children"][1])
     return lambda value: right(value) if _is_true(first := left(value)) else first
 
 
-def _not(node: Node) -> Step:
+def _not(node: SyntaxNode) -> Evaluator:
     inner = _or_null(node["children"][0])
     return lambda value: not _is_true(inner(value))
 
 
-def _each(step: Step, items: Iterable[Any]) -> list[Any]:
+def _each(step: Evaluator, items: Iterable[Any]) -> list[Any]:
     return [result for item in items if (result := step(item)) is not None]
 
 
-def _projection(node: Node) -> Step:
+def _projection(node: SyntaxNode) -> Evaluator:
     left, right = map(_or_null, node["children"])
     return lambda value: _each(right, items) if isinstance(items := left(value), list) else None
 
 
-def _value_projection(node: Node) -> Step:
+def _value_projection(node: SyntaxNode) -> Evaluator:
     left, right = _or_null(node["children"][0], ExpressionError), _or_null(node["children"][1])
     return lambda value: _each(right, found.values()) if isinstance(found := left(value), Mapping) else None
 
 
-def _filter_projection(node: Node) -> Step:
+def _filter_projection(node: SyntaxNode) -> Evaluator:
     left = _or_null(node["children"][0], ExpressionError)
     right, test = map(_or_null, node["children"][1:])
 
@@ -131,7 +132,7 @@ def _filter_projection(node: Node) -> Step:
     return run
 
 
-def _flatten(node: Node) -> Step:
+def _flatten(node: SyntaxNode) -> Evaluator:
     left = _or_null(node["children"][0], ExpressionError)
 
     def run(value: Any) -> Any:
@@ -151,32 +152,32 @@ def _bounded(value: Any) -> Any:
     return value
 
 
-def _select_list(node: Node) -> Step:
+def _select_list(node: SyntaxNode) -> Evaluator:
     steps = [_or_null(child) for child in node["children"]]
     return lambda value: None if value is None else _bounded([step(value) for step in steps])
 
 
-def _select_object(node: Node) -> Step:
+def _select_object(node: SyntaxNode) -> Evaluator:
     steps = {pair["value"]: _or_null(pair["children"][0]) for pair in node["children"]}
     return lambda value: None if value is None else _bounded({key: step(value) for key, step in steps.items()})
 
 
-def _call(node: Node) -> Step:
+def _call(node: SyntaxNode) -> Evaluator:
     call = find_function(node["value"], node["children"]).call
     steps = [_reference(child) if child["type"] == "expref" else _or_null(child) for child in node["children"]]
     return lambda value: call([step(value) for step in steps])
 
 
-def _reference(node: Node) -> Step:
+def _reference(node: SyntaxNode) -> Evaluator:
     step = _or_null(node["children"][0])
     return lambda _: step
 
 
-def _stray_reference(_node: Node) -> Step:
+def _stray_reference(_node: SyntaxNode) -> Evaluator:
     raise InputError("&expression can only be an argument of map, sort_by, min_by or max_by")
 
 
-_BUILDERS: dict[str, Callable[[Node], Step]] = {
+_BUILDERS: dict[str, Callable[[SyntaxNode], Evaluator]] = {
     "field": _field,
     "subexpression": lambda node: _chain(map(build, node["children"])),
     "index_expression": lambda node: _chain(map(build, node["children"])),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from keyturn.policy.jmespath.failures import ArgumentError
+from keyturn.policy.jmespath.errors import ArgumentError
 
 # The API server takes no object over 3 MiB.
 _MAX_MIB = 16

@@ -1,16 +1,21 @@
 """The table of functions. Each declares its call as the manual shows it, and arguments are checked against that."""
 
+import json
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from types import FunctionType, NoneType
 from typing import Any, TypeVar
 
-from keyturn.policy.jmespath.failures import ArgumentError, ExpressionError
-from keyturn.policy.jmespath.go import from_bytes, to_bytes
+from keyturn.go.encoding import from_bytes, to_bytes
+from keyturn.manifests.scalars import as_json
+from keyturn.policy.jmespath.errors import ArgumentError, ExpressionError
 from keyturn.policy.jmespath.limits import check_size
 
 _Body = TypeVar("_Body", bound=Callable[..., Any])
+NUMBERS = (int, float)
 TYPE_NAMES: dict[type, str] = {
     str: "string",
     int: "number",
@@ -89,3 +94,21 @@ def function(signature: str) -> Callable[[_Body], _Body]:
         return body
 
     return register
+
+
+def number(value: float) -> Any:
+    """Go has only float64 here. Whole ones become int, so that they print as Go prints them."""
+    if not math.isfinite(value):
+        raise ArgumentError("the result is not a finite number")
+    return as_json(value)
+
+
+def scalar_text(value: Any) -> str:
+    """A string, number or boolean as text. Kyverno rounds a number to float32 here; every digit is kept."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, float):
+        return format(Decimal(repr(value)), "f").removesuffix(".0")
+    if isinstance(value, int):
+        return json.dumps(value)
+    raise ArgumentError("expected a string, a number or a boolean")

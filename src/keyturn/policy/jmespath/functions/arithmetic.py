@@ -6,10 +6,10 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from keyturn.go.durations import SECOND, format_duration, parse_duration
-from keyturn.policy.jmespath.failures import ArgumentError
-from keyturn.policy.jmespath.go import NUMBERS, number, to_json
+from keyturn.go.encoding import to_json
+from keyturn.policy.jmespath.errors import ArgumentError
 from keyturn.policy.jmespath.quantities import Quantity, parse_quantity
-from keyturn.policy.jmespath.registry import function
+from keyturn.policy.jmespath.registry import NUMBERS, function, number
 
 
 class Duration(NamedTuple):

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from keyturn.policy.jmespath.failures import ArgumentError
-from keyturn.policy.jmespath.go import equal, scalar_text, to_bytes
-from keyturn.policy.jmespath.registry import function
+from keyturn.go.encoding import equal, to_bytes
+from keyturn.policy.jmespath.errors import ArgumentError
+from keyturn.policy.jmespath.registry import function, scalar_text
 
 
 @function("lookup(collection: object|array, key: string|number)")

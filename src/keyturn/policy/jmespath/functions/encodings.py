@@ -7,10 +7,10 @@ import re
 from typing import Any
 
 from keyturn.errors import InputError, Location
+from keyturn.go.encoding import from_bytes, runes, to_bytes
 from keyturn.manifests.json_text import parse_json
 from keyturn.manifests.stream import read_sources
-from keyturn.policy.jmespath.failures import ArgumentError
-from keyturn.policy.jmespath.go import from_bytes, runes, to_bytes
+from keyturn.policy.jmespath.errors import ArgumentError
 from keyturn.policy.jmespath.registry import function
 
 _BASE64 = re.compile(r"[A-Za-z0-9+/]*+={0,2}")

@@ -2,7 +2,7 @@
 
 import re
 
-from keyturn.policy.jmespath.failures import ArgumentError
+from keyturn.policy.jmespath.errors import ArgumentError
 from keyturn.policy.jmespath.registry import function
 
 _IMAGE = re.compile(r"[-\w.:\[\]]+/[a-z0-9][-a-z0-9._/]*+(?::\w[-\w.]{0,127}|@[-\w+.]++:[0-9a-fA-F]{32,})", re.ASCII)

@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 from keyturn import go
-from keyturn.policy.jmespath.failures import ArgumentError
-from keyturn.policy.jmespath.globs import matches_glob
-from keyturn.policy.jmespath.go import runes, scalar_text
+from keyturn.go.encoding import runes
+from keyturn.policy.jmespath.errors import ArgumentError
 from keyturn.policy.jmespath.limits import check_size
-from keyturn.policy.jmespath.registry import function
+from keyturn.policy.jmespath.registry import function, scalar_text
 
 # Where a match, and then each of its groups, starts and ends.
 _Spans: TypeAlias = list[list[int]]
@@ -82,3 +81,11 @@ def _matches(regex: str, text: str) -> Iterator[_Spans]:
         scanned = start
         groups = map(match.span, range(pattern.groups + 1))
         yield [[characters + len(content[start : max(start, place)].decode()) for place in span] for span in groups]
+
+
+def matches_glob(pattern: str, text: str) -> bool:
+    """`*` is any text and `?` any one character. The first fit of each piece is as good as any, so none is retried."""
+    pieces = [".".join(map(re.escape, piece.split("?"))) for piece in pattern.split("*")]
+    middle = "".join(f"(?>.*?{piece})" for piece in pieces[1:-1] if piece)
+    regex = pieces[0] + (f"{middle}.*{pieces[-1]}" if len(pieces) > 1 else "")
+    return re.fullmatch(regex, text, re.DOTALL) is not None

@@ -5,8 +5,8 @@ import secrets
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from keyturn.policy.jmespath import chance
-from keyturn.policy.jmespath.failures import ArgumentError
+from keyturn.policy.jmespath import replay
+from keyturn.policy.jmespath.errors import ArgumentError
 from keyturn.policy.jmespath.functions.matching import compile_regex
 from keyturn.policy.jmespath.registry import function
 
@@ -27,7 +27,7 @@ _MAX_STEPS = 100_000
 
 @function("random(regex)")
 def _random(regex: str) -> str:
-    return chance.draw(regex, random_text)
+    return replay.draw(regex, random_text)
 
 
 def random_text(regex: str) -> str:

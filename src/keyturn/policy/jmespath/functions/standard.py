@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from keyturn.policy.jmespath.failures import ArgumentError
-from keyturn.policy.jmespath.go import NUMBERS, equal, number, runes, to_bytes, to_json
+from keyturn.go.encoding import equal, runes, to_bytes, to_json
+from keyturn.policy.jmespath.errors import ArgumentError
 from keyturn.policy.jmespath.limits import check_size
-from keyturn.policy.jmespath.registry import function, type_name
+from keyturn.policy.jmespath.registry import NUMBERS, function, number, type_name
 
 _DECIMAL = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 

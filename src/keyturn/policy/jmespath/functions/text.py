@@ -2,8 +2,8 @@
 
 import posixpath
 
-from keyturn.policy.jmespath.failures import ArgumentError
-from keyturn.policy.jmespath.go import from_bytes, runes, to_bytes
+from keyturn.go.encoding import from_bytes, runes, to_bytes
+from keyturn.policy.jmespath.errors import ArgumentError
 from keyturn.policy.jmespath.limits import check_size
 from keyturn.policy.jmespath.registry import function
 

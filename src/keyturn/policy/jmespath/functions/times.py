@@ -3,9 +3,9 @@
 import re
 
 from keyturn.go.durations import SECOND, format_duration, parse_duration
-from keyturn.policy.jmespath import chance
-from keyturn.policy.jmespath.failures import ArgumentError
-from keyturn.policy.jmespath.layouts import RFC3339, Time, parse_time
+from keyturn.go.times import RFC3339, Time, parse_time
+from keyturn.policy.jmespath import replay
+from keyturn.policy.jmespath.errors import ArgumentError
 from keyturn.policy.jmespath.registry import function
 
 _WHOLE = re.compile(r"[-+]?[0-9]{1,18}")
@@ -13,8 +13,16 @@ _WHOLE = re.compile(r"[-+]?[0-9]{1,18}")
 _YEAR_ONE = -62135596800 * SECOND
 
 
+def _parse(layout: str, text: str) -> Time:
+    try:
+        return parse_time(layout, text)
+    except ValueError:
+        form = "RFC 3339, as 2026-01-31T12:00:00Z" if layout == RFC3339 else "a valid time in the given layout"
+        raise ArgumentError(f"the time is not {form}") from None
+
+
 def _instant(text: str) -> int:
-    return parse_time(RFC3339, text).nanoseconds
+    return _parse(RFC3339, text).nanoseconds
 
 
 def _duration(text: str) -> int:
@@ -27,8 +35,8 @@ def _between(start: int, end: int) -> str:
     return format_duration(max(-(2**63), min(end - start, 2**63 - 1)))
 
 
-function("time_now()")(lambda: str(Time(chance.now())))
-function("time_now_utc()")(lambda: str(Time(chance.now())))
+function("time_now()")(lambda: str(Time(replay.now())))
+function("time_now_utc()")(lambda: str(Time(replay.now())))
 function("time_utc(time)")(lambda text: str(Time(_instant(text))))
 function("time_diff(start, end)")(lambda start, end: _between(_instant(start), _instant(end)))
 function("time_before(a, b)")(lambda first, second: _instant(first) < _instant(second))
@@ -44,13 +52,13 @@ def _time_between(*texts: str) -> bool:
 @function("time_since(layout, start, end)")
 def _time_since(layout: str, start: str, end: str) -> str:
     layout = layout or RFC3339
-    return _between(parse_time(layout, start).nanoseconds, parse_time(layout, end).nanoseconds if end else chance.now())
+    return _between(_parse(layout, start).nanoseconds, _parse(layout, end).nanoseconds if end else replay.now())
 
 
 @function("time_parse(layout, text)")
 def _time_parse(layout: str, text: str) -> str:
     if not _WHOLE.fullmatch(layout):
-        return str(parse_time(layout, text))
+        return str(_parse(layout, text))
     if not _WHOLE.fullmatch(text):
         raise ArgumentError("a layout of digits alone stands for Unix time, and the text is not a whole number")
     return str(Time(int(text) * SECOND))
@@ -58,17 +66,17 @@ def _time_parse(layout: str, text: str) -> str:
 
 @function("time_add(time, duration)")
 def _time_add(text: str, duration: str) -> str:
-    nanoseconds, offset = parse_time(RFC3339, text)
+    nanoseconds, offset = _parse(RFC3339, text)
     return str(Time(nanoseconds + _duration(duration), offset))
 
 
 @function("time_truncate(time, duration)")
 def _time_truncate(text: str, duration: str) -> str:
-    nanoseconds, offset = parse_time(RFC3339, text)
+    nanoseconds, offset = _parse(RFC3339, text)
     return str(Time(nanoseconds - (nanoseconds - _YEAR_ONE) % max(1, _duration(duration)), offset))
 
 
 @function("time_to_cron(time)")
 def _time_to_cron(text: str) -> str:
-    _, wall = parse_time(RFC3339, text).on_the_wall()
+    _, wall = _parse(RFC3339, text).on_the_wall()
     return f"{wall.minute} {wall.hour} {wall.day} {wall.month} {wall.isoweekday() % 7}"

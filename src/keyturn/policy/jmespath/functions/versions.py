@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from keyturn.policy.jmespath.failures import ArgumentError
+from keyturn.policy.jmespath.errors import ArgumentError
 from keyturn.policy.jmespath.registry import function
 
 _NUMBER = r"(?:0|[1-9][0-9]{0,18})"

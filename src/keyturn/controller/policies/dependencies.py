@@ -1,0 +1,153 @@
+"""What a trigger's turn reads, and the watches that give it another turn when any of that changes.
+
+Watches keep metadata only. Reads go to the API server, so that nothing is pruned on the word of a cache.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from keyturn.cluster.cache import Cache, Watched
+from keyturn.cluster.client import ListOptions
+from keyturn.cluster.discovery import Discovery
+from keyturn.cluster.lookups import wait_on
+from keyturn.cluster.transport import REQUEST_SECONDS
+from keyturn.controller.framework.manager import CONFIG_MAPS, NAMESPACES, SECRETS, Manager
+from keyturn.errors import ServiceError
+from keyturn.kube.objects import Object
+from keyturn.kube.resources import Resource
+from keyturn.policy import ownership
+from keyturn.policy.lookups import ApiAddress
+from keyturn.policy.results import ObjectId
+
+Wanted: TypeAlias = Callable[[Object], bool]
+_T = TypeVar("_T")
+
+
+class DependencyTracker:
+    def __init__(self, manager: Manager, enqueue: Callable[[ObjectId], None]) -> None:
+        self.manager, self.client = manager, manager.client
+        self.resources = Discovery(manager.client)
+        self._enqueue = enqueue
+        self._caches: set[Cache] = set()
+        # For each object or collection, the triggers that read it and the part of it that they chose.
+        self._readers: dict[ApiAddress, dict[ObjectId, list[Wanted | None]]] = defaultdict(dict)
+        self._reads: dict[ObjectId, set[ApiAddress]] = defaultdict(set)
+        # By trigger, what bears its marker and of which rule. The marker is checked again before anything is pruned.
+        self._generated: dict[ObjectId, dict[ObjectId, str]] = defaultdict(dict)
+
+    def watch(self, resource: Resource, namespace: str = "") -> Cache:
+        """Of the controller's namespaces, or of `namespace` if that is not among them."""
+        territory = self.manager.territory
+        is_outside = namespace and territory.namespaces and namespace not in territory.namespaces
+        watched = Watched(resource, metadata_only=True)
+        is_shared = watched in (SECRETS, CONFIG_MAPS) or (watched == NAMESPACES and territory.selector.terms)
+        watched = watched._replace(optional=bool(is_outside or not is_shared))
+        cache = self.manager.cache(watched, frozenset([namespace]) if is_outside else None)
+        if cache not in self._caches:
+            self._caches.add(cache)
+            cache.subscribe(lambda old, new: self._changed(resource, old, new))
+        return cache
+
+    def covers(self, identity: ObjectId) -> bool:
+        """What has no namespace is the business of a controller that is not confined to some."""
+        namespace = identity.name if identity[:2] == ("v1", "Namespace") else identity.namespace
+        return self.manager.covers(namespace) if namespace else not self.manager.territory.namespaces
+
+    def generated_for(self, trigger: ObjectId) -> dict[ObjectId, str]:
+        return dict(self._generated.get(trigger, {}))
+
+    def triggers_with_generated(self) -> list[ObjectId]:
+        return list(self._generated)
+
+    def forget(self, trigger: ObjectId) -> None:
+        for address in self._reads.pop(trigger, ()):
+            del self._readers[address][trigger]
+            if not self._readers[address]:
+                del self._readers[address]
+
+    async def resource(self, api_version: str, kind: str) -> Resource:
+        return await self.resources.require(api_version, kind)
+
+    async def get(self, reader: ObjectId, address: ApiAddress) -> Object | None:
+        """`address.resource` may be a kind."""
+        await self._depend(reader, address, None)
+        return await self.resources.get(*address)
+
+    async def items(self, reader: ObjectId, address: ApiAddress) -> Sequence[Object]:
+        await self._depend(reader, address, None)
+        return await self.resources.list(*address[:3])
+
+    async def index(self, reader: ObjectId, address: ApiAddress, wanted: Wanted) -> Sequence[ApiAddress]:
+        resource = await self._depend(reader, address, wanted)
+        is_everywhere = resource.namespaced and not address.namespace
+        chosen = []
+        for namespace in (is_everywhere and self.manager.territory.namespaces) or [address.namespace]:
+            found, _ = await self.client.scan(
+                resource,
+                namespace,
+                ListOptions(metadata_only=True),
+                lambda item: ObjectId.of(item) if wanted(item) else None,
+            )
+            chosen += found
+        return [address._replace(namespace=each.namespace, name=each.name) for each in chosen]
+
+    async def _depend(self, reader: ObjectId, address: ApiAddress, wanted: Wanted | None) -> Resource:
+        """The watch runs before the read is made, so that no change falls between the two."""
+        resource = await self.resource(*address[:2])
+        await self.watch(resource, address.namespace).synced()
+        address = address._replace(resource=resource.plural)
+        self._readers[address].setdefault(reader, []).append(wanted)
+        self._reads[reader].add(address)
+        return resource
+
+    def _changed(self, resource: Resource, old: Object | None, new: Object | None) -> None:
+        identity = ObjectId.of(new or old or {})
+        for body in filter(None, (old, new)):
+            for trigger, rule in ownership.lineage(body)[-1:]:
+                if body is new:
+                    self._generated[trigger][identity] = rule
+                else:
+                    self._generated[trigger].pop(identity, None)
+                    if not self._generated[trigger]:
+                        del self._generated[trigger]
+                self._enqueue(trigger)
+        for place in {identity[2:], (identity.namespace, ""), ("", "")}:
+            for reader, parts in self._readers.get(
+                ApiAddress(resource.api_version, resource.plural, *place), {}
+            ).items():
+                if any(wanted is None or wanted(body) for wanted in parts for body in (old, new) if body):
+                    self._enqueue(reader)
+
+
+class TrackedLookups:
+    """The engine's view of the world during one trigger's turn. It blocks, so the engine runs in a thread."""
+
+    def __init__(self, tracker: DependencyTracker, trigger: ObjectId) -> None:
+        self._tracker, self._trigger = tracker, trigger
+        self._loop = asyncio.get_running_loop()
+        self.has_failed = False
+        # A rule with random text runs several times, and what differs between the runs is taken for random.
+        self._objects: dict[ApiAddress, Object | None] = {}
+        self._lists: dict[ApiAddress, Sequence[Object]] = {}
+
+    def get(self, api_version: str, resource: str, namespace: str, name: str) -> Object | None:
+        if (address := ApiAddress(api_version, resource, namespace, name)) not in self._objects:
+            self._objects[address] = self._wait(self._tracker.get(self._trigger, address))
+        return self._objects[address]
+
+    def list(self, api_version: str, resource: str, namespace: str) -> Sequence[Object]:
+        if (address := ApiAddress(api_version, resource, namespace)) not in self._lists:
+            self._lists[address] = self._wait(self._tracker.items(self._trigger, address))
+        return self._lists[address]
+
+    def index(self, address: ApiAddress, wanted: Wanted) -> Sequence[ApiAddress]:
+        return self._wait(self._tracker.index(self._trigger, address, wanted))
+
+    def _wait(self, call: Coroutine[Any, Any, _T]) -> _T:
+        try:
+            return wait_on(self._loop, REQUEST_SECONDS, call)
+        except (ServiceError, TimeoutError):
+            self.has_failed = True
+            raise ServiceError("a look-up failed") from None

@@ -1,0 +1,53 @@
+"""Go's strings, numbers, equality and JSON, in Python's types."""
+
+import json
+import re
+from decimal import Decimal
+from typing import Any
+
+_RAW_BYTE = re.compile("[\ud800-\udfff]")
+_ESCAPED_IN_JSON = re.compile("[<>&\u2028\u2029\ud800-\udfff]")
+
+
+def to_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def from_bytes(content: bytes) -> str:
+    return content.decode(errors="surrogateescape")
+
+
+def runes(text: str) -> str:
+    """As Go sees text rune by rune: each byte that is not UTF-8 is U+FFFD. Offsets stay the same."""
+    return text if text.isascii() else _RAW_BYTE.sub("\ufffd", text)
+
+
+def equal(left: Any, right: Any) -> bool:
+    """Deep equality in which true is not 1."""
+    if left != right:
+        return False
+    if isinstance(left, dict):
+        return all(equal(item, right[key]) for key, item in left.items())
+    if isinstance(left, list):
+        return all(map(equal, left, right))
+    return isinstance(left, bool) == isinstance(right, bool)
+
+
+def to_json(value: Any) -> str:
+    """The text that Go's json.Marshal gives."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{to_json(key)}:{to_json(value[key])}" for key in sorted(value, key=to_bytes)) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(to_json, value)) + "]"
+    if isinstance(value, str):
+        quoted = json.dumps(value, ensure_ascii=False)
+        return _ESCAPED_IN_JSON.sub(lambda found: f"\\u{ord(runes(found[0])):04x}", quoted)
+    if isinstance(value, float):
+        if value and not 1e-6 <= abs(value) < 1e21:
+            return repr(value).replace("e-0", "e-")
+        return format(Decimal(repr(value)), "f").removesuffix(".0")
+    return json.dumps(value)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else to_json(value)

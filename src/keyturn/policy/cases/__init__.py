@@ -1,1 +1,0 @@
-"""Kyverno's test folders: reading `kyverno-test.yaml`, and running its cases."""

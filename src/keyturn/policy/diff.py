@@ -1,0 +1,55 @@
+"""The fields in which two objects differ. An item of a list goes by its name, where the items have names."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from keyturn.kube.fields import REMOVE
+
+NamedPath: TypeAlias = tuple[str, ...]
+
+
+def value_at(node: Any, path: Iterable[str], default: Any = REMOVE) -> Any:
+    for step in path:
+        children = _children(node)
+        if children is None or step not in children:
+            return default
+        node = children[step]
+    return node
+
+
+def differences(before: Any, after: Any, path: NamedPath = ()) -> Iterator[NamedPath]:
+    if before == after:
+        return
+    old, new = _children(before), _children(after)
+    if before is REMOVE and isinstance(after, dict) and after:
+        old = {}
+    if old is None or new is None or (before is not REMOVE and type(before) is not type(after)):
+        yield path
+        return
+    for step in old | new:
+        yield from differences(old.get(step, REMOVE), new.get(step, REMOVE), (*path, step))
+
+
+def copy_fields(node: Any, source: Any, paths: Sequence[NamedPath]) -> Any:
+    """A copy of `node` in which these fields are as in `source`."""
+    if () in paths:
+        return source
+    below: dict[str, list[NamedPath]] = {}
+    for path in paths:
+        below.setdefault(path[0], []).append(path[1:])
+    children, others = dict(_children(node) or {}), _children(source) or {}
+    for step, rest in below.items():
+        children[step] = copy_fields(children.get(step, REMOVE), others.get(step, REMOVE), rest)
+    kept = {step: child for step, child in children.items() if child is not REMOVE}
+    if not kept and source is REMOVE:
+        return REMOVE
+    return list(kept.values()) if isinstance(node, list) else kept
+
+
+def _children(node: Any) -> dict[str, Any] | None:
+    if isinstance(node, dict):
+        return node
+    if isinstance(node, list) and node and all(isinstance(i, dict) and isinstance(i.get("name"), str) for i in node):
+        named = {item["name"]: item for item in node}
+        return named if len(named) == len(node) else None
+    return None

@@ -1,0 +1,6 @@
+"""Kyverno's test folders: reading `kyverno-test.yaml`, and running its cases."""
+
+from keyturn.policy.testing.runner import UNMATCHED, CaseResult, run_suite
+from keyturn.policy.testing.suite import find_suites, read_suites
+
+__all__ = ["UNMATCHED", "CaseResult", "find_suites", "read_suites", "run_suite"]

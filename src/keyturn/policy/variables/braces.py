@@ -1,0 +1,89 @@
+"""Finding the `{{ variables }}` in a policy's text. Only a policy's own text is ever parsed."""
+
+import re
+from typing import NamedTuple, TypeAlias
+
+from keyturn.errors import InputError
+
+MAX_NESTING = 8
+_OPENING = re.compile(r"\\\{\{|\\\$\(|\{\{")
+_QUOTES = ("'", '"', "`")
+_PLAIN = re.compile(r"""[^\\{}'"`]+""")
+
+
+class ParsedVariable(NamedTuple):
+    """An expression: its own text, with the variables nested in it."""
+
+    parts: tuple["Part", ...]
+    # With its braces, as written.
+    source: str
+
+
+Part: TypeAlias = str | ParsedVariable
+
+
+def parse_variables(text: str) -> list[Part]:
+    """Literal text, with `\\{{` and `\\$(` unescaped, and variables."""
+    parts: list[Part] = []
+    index = 0
+    known: dict[int, ParsedVariable | None] = {}
+    while found := _OPENING.search(text, index):
+        _append(parts, text[index : found.start()])
+        if found[0] != "{{":
+            _append(parts, found[0][1:])
+            index = found.end()
+            continue
+        variable = _variable(text, found.start(), 1, known)
+        if variable is None:
+            raise InputError("a {{ or a quote inside it is not closed; write \\{{ for literal braces")
+        parts.append(variable)
+        index = found.start() + len(variable.source)
+    _append(parts, text[index:])
+    return parts
+
+
+def _variable(text: str, start: int, nesting: int, known: dict[int, ParsedVariable | None]) -> ParsedVariable | None:
+    """None if it never closes. `known` keeps the time quadratic at worst."""
+    if nesting > MAX_NESTING:
+        raise InputError(f"variables are nested deeper than the limit of {MAX_NESTING}")
+    if start not in known:
+        known[start] = _scan(text, start, nesting, known)
+    return known[start]
+
+
+def _scan(text: str, start: int, nesting: int, known: dict[int, ParsedVariable | None]) -> ParsedVariable | None:
+    parts: list[Part] = []
+    # `{{-` turns off Kyverno's rescan of the result, which Keyturn never does.
+    index = start + (3 if text.startswith("-", start + 2) else 2)
+    quote, depth = "", 0
+    while index < len(text):
+        piece = plain[0] if (plain := _PLAIN.match(text, index)) else text[index]
+        if text.startswith("\\{{", index):
+            piece, index = "{{", index + 1
+        elif text.startswith("{{", index):
+            if inner := _variable(text, index, nesting + 1, known):
+                parts.append(inner)
+                index += len(inner.source)
+                continue
+            piece = "{{"
+        elif quote:
+            if piece == "\\" and text[index + 1 : index + 2] in (quote, "\\"):
+                piece = text[index : index + 2]
+            elif piece == quote:
+                quote = ""
+        elif piece in _QUOTES:
+            quote = piece
+        elif not depth and text.startswith("}}", index):
+            return ParsedVariable(tuple(parts), text[start : index + 2])
+        else:
+            depth += {"{": 1, "}": -1 if depth else 0}.get(piece, 0)
+        _append(parts, piece)
+        index += len(piece)
+    return None
+
+
+def _append(parts: list[Part], text: str) -> None:
+    if parts and isinstance(parts[-1], str):
+        parts[-1] += text
+    elif text:
+        parts.append(text)

@@ -1,0 +1,145 @@
+"""JMESPath expressions with variables nested in them. What a variable brings stays data: it cannot add syntax."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from keyturn.errors import InputError
+from keyturn.go.encoding import as_text
+from keyturn.policy import jmespath
+from keyturn.policy.jmespath import MAX_SIZE, TOO_LARGE, ExpressionError, UnknownKeyError, size_of
+from keyturn.policy.results import RuleError
+from keyturn.policy.syntax import PolicyNode
+from keyturn.policy.variables.braces import ParsedVariable, Part
+from keyturn.policy.variables.scope import VariableScope
+
+_HOLE = "\0"
+_TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`(?:\\.|[^`\\])*`|[\w\x00]+""", re.DOTALL)
+_JSON_TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|\x00')
+_WORD = re.compile(r"-?\w+", re.ASCII)
+_UNSUPPORTED = ("request.requestKind", "request.requestResource", "request.options")
+_SHOWN = 200
+_SELF = "@"
+# Kyverno's way for a rule on Pods to read the controller itself, and not its Pod template.
+_UNTRANSLATED = 'request."object"'
+
+
+class UnresolvedVariableError(RuleError):
+    """A key that the expression names is not there."""
+
+
+class Query:
+    """`at_root` is false for one that runs on a given value, and not on the variables."""
+
+    def __init__(self, parts: Sequence[Part], node: PolicyNode, *, at_root: bool = True) -> None:
+        if any(isinstance(part, str) and _HOLE in part for part in parts):
+            raise node.error("an expression holds a NUL character")
+        self._text = "".join(_HOLE if isinstance(part, ParsedVariable) else part for part in parts).strip()
+        if _UNTRANSLATED in self._text:
+            self._text = self._text.replace(_UNTRANSLATED, "request.controller")
+            node.facts.reads_controller = True
+        self._inner = [Query(part.parts, node) for part in parts if isinstance(part, ParsedVariable)]
+        self.source = " ".join("".join(part if isinstance(part, str) else part.source for part in parts).split())
+        if len(self.source) > _SHOWN:
+            self.source = f"{self.source[:_SHOWN]}..."
+        try:
+            self._expression = jmespath.compile(self._trial() if self._inner else self._text)
+        except InputError as error:
+            raise node.error(f"in {{{{ {self.source} }}}}: {error.message}") from None
+        self._is_of_present = at_root and self._expression.roots == {_SELF}
+        facts = node.facts
+        facts.has_variables = True
+        facts.reads_clock |= "time_now" in self._text or "time_since" in self._text
+        facts.is_random |= bool(re.search(r"\brandom\s*\(", self._text))
+        facts.reads_roles |= bool(re.search(r"\brequest\.(?:roles|clusterRoles)\b", self._text))
+        for name in _UNSUPPORTED:
+            if name in self._text:
+                raise node.error(f"{name} is not supported")
+        if at_root and not self._inner:
+            facts.used |= dict.fromkeys(self._expression.roots - facts.used.keys(), node)
+
+    def run(self, scope: VariableScope) -> Any:
+        if self._is_of_present:
+            return self.search(scope, scope.present())
+        return self.search(scope, scope)
+
+    def search(self, scope: VariableScope, data: Any) -> Any:
+        try:
+            if not self._inner:
+                return self._expression.search(data)
+            return jmespath.compile(self._filled([query.run(scope) for query in self._inner])).search(data)
+        except UnknownKeyError as error:
+            named = not self._inner or error.key in self._text
+            raise UnresolvedVariableError(
+                f"{{{{ {self.source} }}}}: {error.message if named else 'a key is missing'}"
+            ) from None
+        except InputError as error:
+            is_safe = isinstance(error, ExpressionError) or not self._inner or error.message == TOO_LARGE
+            problem = error.message if is_safe else "a nested variable does not fit its place; put it in quotes"
+            raise RuleError(f"{{{{ {self.source} }}}}: {problem}") from None
+
+    def _trial(self) -> str:
+        """With stand-ins, to check the rest of the syntax at load."""
+
+        def stand_in(token: re.Match[str]) -> str:
+            if _HOLE not in token[0]:
+                return token[0]
+            before, after = self._text[: token.start()].rstrip(), self._text[token.end() :].lstrip()
+            if token[0] == _HOLE and before.endswith(("[", ":")) and after.startswith(("]", ":")):
+                return "0"
+            return "x" if before.endswith(".") else "x.x" if token[0][0] in "'`" else "x"
+
+        return _TOKEN.sub(stand_in, self._text)
+
+    def _filled(self, values: list[Any]) -> str:
+        pending = iter(values)
+
+        def pasted(text: str, escape: bool = False) -> str:
+            def one(_: object) -> str:
+                value = as_text(next(pending))
+                return json.dumps(value)[1:-1] if escape else value
+
+            return re.sub(_HOLE, one, text)
+
+        def fill(found: re.Match[str]) -> str:
+            token = found[0]
+            if _HOLE not in token:
+                return token
+            if token[0] == "'":
+                return _literal(json.dumps(pasted(token[1:-1].replace("\\'", "'"))))
+            if token[0] == '"':
+                return pasted(token, escape=True)
+            if token[0] == "`":
+                inside = token[1:-1].replace("\\`", "`")
+                return _literal(_JSON_TOKEN.sub(lambda each: _in_json(each[0], pasted), inside))
+            text = pasted(token)
+            if self._text[: found.start()].rstrip().endswith("."):
+                return json.dumps(text)
+            if _WORD.fullmatch(text) and not self._text[found.end() :].lstrip().startswith("("):
+                return text
+            return _literal(_one_value(text))
+
+        return _TOKEN.sub(fill, self._text)
+
+
+def _in_json(token: str, pasted: Any) -> str:
+    return _one_value(pasted(token)) if token == _HOLE else str(pasted(token, True))
+
+
+def _one_value(text: str) -> str:
+    """The JSON that the text is, or else the text as a JSON string."""
+    try:
+        return json.dumps(json.loads(text))
+    except (ValueError, RecursionError):
+        return json.dumps(text)
+
+
+def _literal(json_text: str) -> str:
+    return "`" + json_text.replace("`", "\\u0060") + "`"
+
+
+def within_size_limit(value: Any) -> Any:
+    if size_of(value) > MAX_SIZE:
+        raise RuleError(TOO_LARGE)
+    return value
