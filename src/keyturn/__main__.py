@@ -1,10 +1,12 @@
-"""The `keyturn` script and `python -m keyturn`."""
+"""The entry point of the `keyturn` script and of `python -m keyturn`."""
 
 import sys
 
 
 def main() -> None:
-    # `exec` lives as long as its container, and must work after `pip install --no-deps`, so it loads nothing else.
+    """Run the command that the arguments name, and exit with its status."""
+    # `exec` stays in memory as long as its container, and must work after `pip install --no-deps`. It is therefore
+    # started before the command line's own modules and their dependencies are imported.
     if sys.argv[1:2] == ["exec"]:
         from keyturn.runtime import command
 

@@ -1,4 +1,8 @@
-"""keyturn.toml: where it is found, and what it may hold. A new table is a Struct here and a field of Config."""
+"""The configuration file, keyturn.toml: where it is found, and what it may hold.
+
+Each TOML table is a class here, which msgspec checks the file against. To add a table, write its class and give
+`Config` a field for it.
+"""
 
 import os
 import re
@@ -11,17 +15,17 @@ import msgspec
 from keyturn.errors import InputError, Location
 from keyturn.manifests import files
 
-NAME = "keyturn.toml"
+_FILE_NAME = "keyturn.toml"
 # tomllib's time and memory grow with the square of a dotted key's parts.
 _LONG_KEY = re.compile(r"""(?:\.[ \t]*+[-\w"']++[ \t]*+){200}""")
 
 
-class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Unknown keys are errors: a mistyped rule must not pass for no rule."""
+class ConfigTable(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The base of every table. An unknown key is an error, so that a mistyped rule is not taken for no rule."""
 
 
-class Indirect(Table, frozen=True):
-    """A setting that is kept out of the file, in a variable or in another file."""
+class SettingSource(ConfigTable, frozen=True):
+    """Names the environment variable or the file that holds a setting, which keeps it out of keyturn.toml."""
 
     env: str = ""
     file: str = ""
@@ -31,48 +35,57 @@ class Indirect(Table, frozen=True):
             raise ValueError("Expected one of `env` and `file`")
 
 
-class Route(Table, frozen=True):
-    """The store that serves the paths with one prefix."""
+class StoreRoute(ConfigTable, frozen=True):
+    """One `[[stores]]` entry, which says what store serves the paths that start with `prefix`."""
 
     type: str
     prefix: str = ""
     strip_prefix: bool = False
-    settings: dict[str, str | int | bool | Indirect] = {}
+    settings: dict[str, str | int | bool | SettingSource] = {}
 
 
-class PathRules(Table, frozen=True):
-    """The patterns that each project or namespace may read. Those under `*` hold for all; None is no limit."""
+class PathRules(ConfigTable, frozen=True):
+    """The `[paths]` table, with the path patterns that each Argo CD project and each namespace may read.
+
+    The patterns under the name `*` apply to every project or namespace. A table that is None sets no limit.
+    """
 
     projects: dict[str, list[str]] | None = None
     namespaces: dict[str, list[str]] | None = None
 
 
-class ArgoCD(Table, frozen=True):
+class ArgoCDConfig(ConfigTable, frozen=True):
+    """The `[argocd]` table."""
+
     # The settings that an Application may give, each with the patterns that its value must match.
     allow_env: dict[str, list[str]] = {}
 
 
-class CheckIgnore(Table, frozen=True):
-    """Findings to leave out: those that match every pattern given."""
+class CheckIgnore(ConfigTable, frozen=True):
+    """One entry of `ignore` in `[check]`. A finding is left out if it matches every pattern of the entry."""
 
     rule: str
     object: str = "*"
     namespace: str = "*"
     file: str = "*"
-    # For whoever reads the file.
+    # A note for people who read the file. Keyturn does not use it.
     reason: str = ""
 
 
-class Check(Table, frozen=True):
+class CheckConfig(ConfigTable, frozen=True):
+    """The `[check]` table, with the defaults for `keyturn check`."""
+
     fail_on: Literal["error", "warning", "note", "never"] = "error"
     ignore: tuple[str | CheckIgnore, ...] = ()
 
 
-class Config(Table, frozen=True):
-    stores: tuple[Route, ...] = ()
+class Config(ConfigTable, frozen=True):
+    """The whole file. `Config()` stands for no file."""
+
+    stores: tuple[StoreRoute, ...] = ()
     paths: PathRules = PathRules()
-    argocd: ArgoCD = ArgoCD()
-    check: Check = Check()
+    argocd: ArgoCDConfig = ArgoCDConfig()
+    check: CheckConfig = CheckConfig()
 
     def __post_init__(self) -> None:
         if len({route.prefix.lstrip("/") for route in self.stores}) < len(self.stores):
@@ -80,24 +93,32 @@ class Config(Table, frozen=True):
 
 
 def under_argocd() -> bool:
+    """Whether this process runs as an Argo CD plugin, where the input is a tenant's and cannot be trusted."""
     return "ARGOCD_APP_NAME" in os.environ
 
 
 def find_config(*, in_working_folder: bool = True) -> Path | None:
-    """Under Argo CD the working folder is an Application's repository, which must not write its own rules."""
+    """Return the file that KEYTURN_CONFIG names, or else the working folder's keyturn.toml, or else None.
+
+    The working folder is ignored under Argo CD. There it is an Application's repository, which must not be able to
+    write its own rules.
+    """
     if named := os.environ.get("KEYTURN_CONFIG"):
         if under_argocd() and not Path(named).is_absolute():
             raise InputError("under Argo CD, KEYTURN_CONFIG must be an absolute path")
         return Path(named)
-    return Path(NAME) if in_working_folder and not under_argocd() and os.path.lexists(NAME) else None
+    trusts_working_folder = in_working_folder and not under_argocd()
+    return Path(_FILE_NAME) if trusts_working_folder and os.path.lexists(_FILE_NAME) else None
 
 
 def load_config(*, in_working_folder: bool = True) -> Config:
+    """Read the file that `find_config` finds, or return the defaults if there is none."""
     path = find_config(in_working_folder=in_working_folder)
     return read_config(path) if path else Config()
 
 
 def read_config(path: Path) -> Config:
+    """Read and check one file. Raises InputError with the cause and, if it can be found, the line."""
     text = files.read_text(path)
     try:
         if _LONG_KEY.search(text):
@@ -105,6 +126,7 @@ def read_config(path: Path) -> Config:
         return msgspec.convert(tomllib.loads(text), Config)
     except tomllib.TOMLDecodeError as error:
         line = re.search(r"\(at line (\d+)", str(error))
+        # The rest of tomllib's message may quote the file.
         cause = re.sub(r" ['(].*", "", str(error))
         raise InputError(f"not valid TOML: {cause}", Location(str(path), int(line[1]) if line else None)) from None
     except RecursionError:
@@ -116,8 +138,13 @@ def read_config(path: Path) -> Config:
 
 
 def _line_of(message: str, text: str) -> int | None:
-    """tomllib keeps no positions, so this is the line that has the key at fault, if only one has."""
+    """Return the line of the key that a validation message names, or None unless exactly one line has that key.
+
+    The text is searched because tomllib keeps no positions.
+    """
     key = re.match(r"unknown key `([^`]+)`", message) or re.search(r"(\w+)(?:\[[^]]*\])*`\Z", message)
-    written = re.compile(rf"(?<![\w-]){re.escape(key[1])}\"?\s*[=\].]") if key else None
-    lines = [n for n, line in enumerate(text.split("\n"), 1) if written and written.search(line.partition("#")[0])]
+    if not key:
+        return None
+    written = re.compile(rf"(?<![\w-]){re.escape(key[1])}\"?\s*[=\].]")
+    lines = [number for number, line in enumerate(text.split("\n"), 1) if written.search(line.partition("#")[0])]
     return lines[0] if len(lines) == 1 else None

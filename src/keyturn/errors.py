@@ -1,11 +1,15 @@
-"""Failures that Keyturn expects. Their text is printed, so it holds no value, nor foreign text that may quote one."""
+"""The failures that Keyturn expects, typed by what the caller should do about them.
+
+Their messages are printed and logged. A message therefore never holds a value, or text from another program that may
+quote one.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 
 class Location(NamedTuple):
-    """A place in an input. Lines count from 1."""
+    """A file of the input and, if it is known, a line in that file. Lines count from 1."""
 
     file: str
     line: int | None = None
@@ -15,7 +19,7 @@ class Location(NamedTuple):
 
 
 class KeyturnError(Exception):
-    """A failure with a message fit for the user."""
+    """The base of every expected failure. `message` is fit to show to the user, and does not include `location`."""
 
     def __init__(self, message: str, location: Location | None = None) -> None:
         super().__init__(f"{location}: {message}" if location else message)
@@ -24,15 +28,18 @@ class KeyturnError(Exception):
 
 
 class InputError(KeyturnError):
-    """The input cannot be used. Trying again will not help until it changes."""
+    """The input cannot be used. Trying again will not help until the input changes."""
 
 
 class ServiceError(KeyturnError):
-    """A store, a program or the API server was unreachable or said no."""
+    """A store, a program or the API server could not be reached or refused the request."""
 
 
 def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
-    """The end of a message, or nothing if no known name is close. `name` is not in it, since it may be a value."""
+    """Return a suggestion to append to a message, or "" if no known name is close to `name`.
+
+    The suggestion never repeats `name`, which may be a value that was typed in the wrong place.
+    """
     from difflib import get_close_matches
 
     return "".join(f"; did you mean {match}?" for match in get_close_matches(name, list(known), 1, cutoff))

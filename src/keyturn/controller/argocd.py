@@ -1,7 +1,11 @@
-"""Asking Argo CD for a hard refresh when a secret that an Application rendered has a new version.
+"""Asks Argo CD for a hard refresh of an Application when a secret that it rendered has a new version.
 
-Whoever may edit an object can forge its record and its tracking id. So the owner is the Application in whose status
-Argo CD lists the object as rendered, and a path is looked up only if the administrator's rules give it to that owner.
+Argo CD caches what a plugin rendered until the repository changes, so it never notices a change in a store. Rendered
+objects record the paths and versions that they came from, and this module compares those with the stores.
+
+Whoever may edit an object can forge its record and its tracking id. An object therefore counts only for the Application
+in whose status Argo CD lists it as rendered, and a path is looked up only if the administrator's rules allow that
+Application to read it.
 """
 
 import asyncio
@@ -11,6 +15,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
+from typing import TypeAlias
 
 import msgspec
 from prometheus_client import Counter
@@ -32,16 +37,14 @@ from keyturn.kube.resources import ARGO_APPLICATION, ARGO_PROJECT, CONFIG_MAP, S
 from keyturn.render.provenance import ANNOTATION, Origin, read_origins
 from keyturn.stores.registry import Stores
 from keyturn.stores.rules import ForbiddenError, check_path
-from keyturn.stores.store import Address, NotFoundError, Secret, read_all
-from keyturn.stores.vault import VaultStore
-from keyturn.stores.vault.versions import latest_version
+from keyturn.stores.store import Address, NotFoundError, query_all
 
-REFRESH = "argocd.argoproj.io/refresh"
-# From Argo CD 3.6, it keeps a request that is made during a refresh from being dropped.
-REFRESH_TIME = "argocd.argoproj.io/refresh-timestamp"
-# The version of each path that a refresh was last asked for.
-REQUESTED = "keyturn.dev/refresh-requested-for"
-REQUESTS = Counter("keyturn_argocd_refreshes", "Hard refreshes that were asked of Argo CD")
+_REFRESH = "argocd.argoproj.io/refresh"
+# From Argo CD 3.6, this annotation keeps a request that is made during a refresh from being dropped.
+_REFRESH_TIME = "argocd.argoproj.io/refresh-timestamp"
+# On an Application: for each path, the version for which a refresh was last requested.
+_REQUESTED_FOR = "keyturn.dev/refresh-requested-for"
+_REFRESHES = Counter("keyturn_argocd_refreshes", "Hard refreshes that were asked of Argo CD")
 
 # The workloads that people render. Pods, ReplicaSets and Jobs are mostly made by these, and are too many to watch.
 _WORKLOADS = [
@@ -49,73 +52,92 @@ _WORKLOADS = [
     for kind in KINDS
     if kind.listing is Listing.ALWAYS and (issubclass(kind, RollingWorkload) or kind.intermediate)
 ]
-_KINDS = {(resource.group, resource.kind) for resource in (SECRET, CONFIG_MAP, *_WORKLOADS)}
+_RENDERED_KINDS = {(resource.group, resource.kind) for resource in (SECRET, CONFIG_MAP, *_WORKLOADS)}
+# The most paths that are looked up for one Application.
 _MAX_PATHS = 500
+# How soon to try again when an Application could not take a request.
 _BUSY_SECONDS = 5
+
+# For each secret, the versions that an Application's objects were rendered from. None means that it did not exist.
+_RecordedVersions: TypeAlias = dict[Address, set[str | None]]
+# For each secret, its version in the store now, or the error that the store gave.
+_LatestVersions: TypeAlias = dict[Address, str | KeyturnError | None]
 
 
 @dataclass(frozen=True, slots=True)
 class Installation:
+    """Says where an Argo CD keeps its Applications, and which of them deploy to this cluster."""
+
+    # Argo CD's own namespace.
     namespace: str
-    # Other namespaces with Applications; "*" for all.
+    # The other namespaces that hold Applications, or "*" for all.
     others: frozenset[str]
-    # Its names and URLs for this cluster.
+    # The names and URLs by which Argo CD knows this cluster.
     destinations: frozenset[str]
 
 
 def hard_refresh(argocd: Installation, interval: float) -> Feature:
+    """Return the controller's feature that compares versions every `interval` seconds and requests refreshes."""
     return lambda manager: _Refresher(manager, argocd, interval).install()
 
 
 class _Refresher:
+    """Watches Applications and the objects that they rendered, and runs the periodic comparison."""
+
     def __init__(self, manager: Manager, argocd: Installation, interval: float) -> None:
         self._manager, self._argocd, self._interval = manager, argocd, interval
-        places = frozenset() if "*" in argocd.others else argocd.others | {argocd.namespace}
-        self._applications = manager.cache(Watched(ARGO_APPLICATION, optional=True, slim=_slim_application), places)
+        namespaces = frozenset() if "*" in argocd.others else argocd.others | {argocd.namespace}
+        self._applications = manager.cache(Watched(ARGO_APPLICATION, optional=True, slim=_slim_application), namespaces)
         self._rendered = {watched.kind: manager.cache(watched) for watched in (SECRETS, CONFIG_MAPS)}
         for resource in _WORKLOADS:
             self._rendered[resource.kind] = manager.cache(
-                Watched(resource, metadata_only=True, optional=True, slim=_slim_record)
+                Watched(resource, metadata_only=True, optional=True, slim=_slim_workload)
             )
-        # By uid. An ApplicationSet takes the annotation off again, unless it is told to preserve it.
+        # What each Application's _REQUESTED_FOR annotation should hold, by uid. This copy is needed because an
+        # ApplicationSet removes the annotation again, unless it is told to preserve it.
         self._requested: dict[str, dict[str, str]] = {}
 
     def install(self) -> None:
-        self._manager.reconciler("argocd", self._look, workers=1).add("versions")
+        self._manager.reconciler("argocd", self._check_versions, workers=1).add("versions")
 
-    async def _look(self, _key: str) -> float:
-        """One round for all Applications, so that it takes one login, and one call for each path."""
+    async def _check_versions(self, _key: str) -> float:
+        """Check all Applications, and return the seconds until the next round.
+
+        They are checked together so that a round takes one login, and one request for each path.
+        """
         config = await asyncio.to_thread(load_config)
         applications = {application["metadata"]["uid"]: application for application in self._applications}
         self._requested = {uid: versions for uid, versions in self._requested.items() if uid in applications}
-        recorded: dict[str, dict[Address, set[str | None]]] = {}
+        recorded: dict[str, _RecordedVersions] = {}
         for uid, application in applications.items():
-            found = self._recorded(application, config)
+            found = self._recorded_versions(application, config)
             if found and await self._is_in_its_project(application):
                 recorded[uid] = found
         addresses = {address for found in recorded.values() for address in found}
-        versions = await asyncio.to_thread(_versions, config, addresses) if addresses else {}
-        is_settled = True
+        versions = await asyncio.to_thread(_latest_versions, config, addresses) if addresses else {}
+        is_done = True
         for uid, found in recorded.items():
             try:
-                is_settled &= await self._refresh(applications[uid], found, versions)
+                is_done &= await self._request_refresh(applications[uid], found, versions)
             except (Conflict, NotFound):
-                is_settled = False
+                is_done = False
             except ServiceError as error:
                 self._manager.events.warning(applications[uid], "RefreshFailed", error.message)
-        return self._interval if is_settled else min(self._interval, _BUSY_SECONDS)
+        return self._interval if is_done else min(self._interval, _BUSY_SECONDS)
 
-    def _recorded(self, application: Object, config: Config) -> dict[Address, set[str | None]]:
-        """The paths that may be looked up for it, and the versions of each that its objects hold."""
-        found: dict[Address, set[str | None]] = {}
+    def _recorded_versions(self, application: Object, config: Config) -> _RecordedVersions:
+        """Return the versions that an Application's objects record, for the paths that it may read."""
+        found: _RecordedVersions = {}
         destination = application["destination"]
         is_here = not self._argocd.destinations.isdisjoint((destination.get("name"), destination.get("server")))
-        # To `check_path`, no table means no limit.
-        if not is_here or (config.paths.projects is None and config.paths.namespaces is None):
+        # `check_path` takes a missing table for no limit, but the controller's own login must never be unlimited.
+        has_path_rules = config.paths.projects is not None or config.paths.namespaces is not None
+        if not is_here or not has_path_rules:
             return found
         for origin in self._origins(application):
-            # A store without versions has nothing to compare.
-            if origin.version is not None or not origin.found:
+            # A store without versions has nothing to compare. A secret that was missing may have been created since.
+            is_comparable = origin.version is not None or not origin.found
+            if is_comparable:
                 with suppress(ForbiddenError):
                     reader = {"project": application["project"], "namespace": destination.get("namespace") or ""}
                     check_path(origin.path, config.paths, **reader)
@@ -132,7 +154,10 @@ class _Refresher:
                     yield from read_origins(body)
 
     async def _is_in_its_project(self, application: Object) -> bool:
-        """Outside Argo CD's namespace a tenant writes the Application, status and all, and can name any project."""
+        """Whether the project that an Application names really admits the Application.
+
+        Outside Argo CD's own namespace a tenant writes the Application, including its status, and can name any project.
+        """
         home = application["metadata"]["namespace"]
         if home == self._argocd.namespace:
             return True
@@ -143,80 +168,74 @@ class _Refresher:
             return False
         if project is None:
             return False
-        spec, target = project.get("spec") or {}, application["destination"].get("namespace") or ""
-        targets = [str(each.get("namespace") or "") for each in spec.get("destinations") or ()]
-        denied = [pattern[1:] for pattern in targets if pattern.startswith("!")]
-        is_target = (denied or any(fnmatchcase(target, each) for each in targets)) and not any(
-            fnmatchcase(target, each) for each in denied
-        )
-        return bool(is_target) and any(_fits(home, each) for each in spec.get("sourceNamespaces") or ())
+        spec = project.get("spec") or {}
+        allows_home = any(_matches_source_namespace(home, pattern) for pattern in spec.get("sourceNamespaces") or ())
+        return allows_home and _allows_destination(spec, application["destination"].get("namespace") or "")
 
-    async def _refresh(
-        self,
-        application: Object,
-        recorded: dict[Address, set[str | None]],
-        versions: dict[Address, Secret | KeyturnError],
-    ) -> bool:
-        """False if it needs a refresh, and cannot take the request now."""
+    async def _request_refresh(self, application: Object, recorded: _RecordedVersions, latest: _LatestVersions) -> bool:
+        """Request a hard refresh if a secret has a new version. Return False if the request has to wait."""
         metadata = application["metadata"]
         requested = self._requested.get(metadata["uid"], {}) | _requested_on(application)
-        due = {}
-        for address, held in recorded.items():
-            found, name = versions[address], str(address)
-            # Once asked, Argo CD's cache has that version, whatever the live objects hold until they are synced.
-            known = {requested[name]} if name in requested else held
-            if isinstance(found, Secret) and found.version and known != {found.version}:
-                due[name] = found.version
-        failures = (versions[address] for address in recorded)
-        if error := next(
-            (e for e in failures if isinstance(e, KeyturnError) and not isinstance(e, NotFoundError)), None
-        ):
-            self._manager.events.warning(application, "VersionUnknown", error.message)
-        if not due:
+        for result in map(latest.get, recorded):
+            if isinstance(result, KeyturnError) and not isinstance(result, NotFoundError):
+                self._manager.events.warning(application, "VersionUnknown", result.message)
+                break
+        if not (new := _new_versions(recorded, requested, latest)):
             return True
         # A refresh under way may have read the old version, and takes the annotation off when it ends.
-        if REFRESH in annotations(application):
+        if _REFRESH in annotations(application):
             return False
-        kept = [(name, version) for name, version in requested.items() if name not in due]
-        requested = dict([*kept, *due.items()][-_MAX_PATHS:])
-        notes = {
-            REFRESH: "hard",
-            REFRESH_TIME: datetime.now(UTC).isoformat().replace("+00:00", "Z"),
-            REQUESTED: msgspec.json.encode(requested).decode(),
+        kept = [(name, version) for name, version in requested.items() if name not in new]
+        requested = dict([*kept, *new.items()][-_MAX_PATHS:])
+        request = {
+            _REFRESH: "hard",
+            _REFRESH_TIME: datetime.now(UTC).isoformat().replace("+00:00", "Z"),
+            _REQUESTED_FOR: msgspec.json.encode(requested).decode(),
         }
-        patch = {"metadata": {"resourceVersion": metadata["resourceVersion"], "annotations": notes}}
+        patch = {"metadata": {"resourceVersion": metadata["resourceVersion"], "annotations": request}}
         await self._manager.client.patch(ref_of(application), patch, FieldManager.ARGOCD)
         self._requested[metadata["uid"]] = requested
-        REQUESTS.inc()
-        self._manager.events.normal(application, "RefreshRequested", f"there is a new version of {', '.join(due)}")
+        _REFRESHES.inc()
+        self._manager.events.normal(application, "RefreshRequested", f"there is a new version of {', '.join(new)}")
         return True
 
 
-class _Versions(Stores):
-    """Gives secrets with a version and no keys. From Vault it reads no value, and so can make no lease."""
-
-    def read(self, address: Address) -> Secret:
-        store, inner = self.route(address)
-        if not isinstance(store, VaultStore):
-            return Secret({}, store.read(inner).version)
-        # A version that is asked for by number stays what it is.
-        return Secret({}, latest_version(store, inner.path) if inner.version in (None, "0") else None)
+def _latest_versions(config: Config, addresses: Collection[Address]) -> _LatestVersions:
+    with closing(Stores(config, os.environ)) as stores:
+        return query_all(stores.latest_version, addresses)
 
 
-def _versions(config: Config, addresses: Collection[Address]) -> dict[Address, Secret | KeyturnError]:
-    with closing(_Versions(config, os.environ)) as stores:
-        return read_all(stores, addresses)
+def _new_versions(recorded: _RecordedVersions, requested: dict[str, str], latest: _LatestVersions) -> dict[str, str]:
+    """Return, by address, the latest versions that Argo CD has neither rendered nor been asked to render."""
+    new = {}
+    for address, rendered in recorded.items():
+        version, name = latest[address], str(address)
+        # After a request, Argo CD's cache has that version, whatever the live objects hold until they are synced.
+        known = {requested[name]} if name in requested else rendered
+        if isinstance(version, str) and known != {version}:
+            new[name] = version
+    return new
+
+
+def _allows_destination(project_spec: Object, namespace: str) -> bool:
+    """Whether an AppProject's destinations include a namespace. A pattern that starts with `!` excludes namespaces."""
+    patterns = [str(destination.get("namespace") or "") for destination in project_spec.get("destinations") or ()]
+    exclusions = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
+    if any(fnmatchcase(namespace, pattern) for pattern in exclusions):
+        return False
+    # To Argo CD, an exclusion also allows every namespace that it does not match.
+    return bool(exclusions) or any(fnmatchcase(namespace, pattern) for pattern in patterns)
 
 
 def _requested_on(application: Object) -> dict[str, str]:
     try:
-        return msgspec.json.decode(annotations(application).get(REQUESTED, "{}"), type=dict[str, str])
+        return msgspec.json.decode(annotations(application).get(_REQUESTED_FOR, "{}"), type=dict[str, str])
     except msgspec.DecodeError:
         return {}
 
 
-def _fits(name: str, pattern: str) -> bool:
-    """As in Argo CD: a glob, or between slashes a regular expression."""
+def _matches_source_namespace(name: str, pattern: str) -> bool:
+    """Whether a name matches as in Argo CD, where a pattern is a glob or, between slashes, a regular expression."""
     if len(pattern) < 2 or not (pattern.startswith("/") and pattern.endswith("/")):
         return fnmatchcase(name, pattern)
     compiled = go.regex(pattern[1:-1])
@@ -224,24 +243,36 @@ def _fits(name: str, pattern: str) -> bool:
 
 
 def _slim_application(body: Object) -> Object:
-    """Argo CD also lists what only claims to be tracked: as to be pruned, as a hook, or with no sync status."""
+    """Reduce an Application to what the cache must keep: its project, its destination and what it rendered."""
     spec = body.get("spec") or {}
     rendered = [
-        (each["kind"], each.get("namespace", ""), each.get("name", ""))
-        for each in (body.get("status") or {}).get("resources") or ()
-        if (each.get("group", ""), each.get("kind")) in _KINDS
-        and each.get("status") in ("Synced", "OutOfSync")
-        and not (each.get("requiresPruning") or each.get("hook"))
+        (resource["kind"], resource.get("namespace", ""), resource.get("name", ""))
+        for resource in (body.get("status") or {}).get("resources") or ()
+        if (resource.get("group", ""), resource.get("kind")) in _RENDERED_KINDS and _was_rendered(resource)
     ]
-    place = {"project": spec.get("project") or "default", "destination": spec.get("destination") or {}}
-    return _identity(body, REFRESH, REQUESTED) | place | {"rendered": rendered}
+    target = {"project": spec.get("project") or "default", "destination": spec.get("destination") or {}}
+    return _with_only_annotations(body, _REFRESH, _REQUESTED_FOR) | target | {"rendered": rendered}
 
 
-def _slim_record(body: Object) -> Object:
-    return _identity(body, ANNOTATION)
+def _was_rendered(resource: Object) -> bool:
+    """Whether an entry of an Application's `status.resources` came from the Application's own manifests.
+
+    Argo CD also lists objects that only claim to be tracked. It marks those as to be pruned or as hooks, or gives
+    them no sync status.
+    """
+    has_sync_status = resource.get("status") in ("Synced", "OutOfSync")
+    return has_sync_status and not resource.get("requiresPruning") and not resource.get("hook")
 
 
-def _identity(body: Object, *kept: str) -> Object:
+def _slim_workload(body: Object) -> Object:
+    return _with_only_annotations(body, ANNOTATION)
+
+
+def _with_only_annotations(body: Object, *kept: str) -> Object:
     metadata = {name: body["metadata"][name] for name in ("name", "namespace", "uid", "resourceVersion")}
-    notes = {name: text for name, text in annotations(body).items() if name in kept}
-    return {"apiVersion": body["apiVersion"], "kind": body["kind"], "metadata": metadata | {"annotations": notes}}
+    kept_annotations = {name: text for name, text in annotations(body).items() if name in kept}
+    return {
+        "apiVersion": body["apiVersion"],
+        "kind": body["kind"],
+        "metadata": metadata | {"annotations": kept_annotations},
+    }

@@ -1,4 +1,4 @@
-"""Open what `ansible-vault` encrypted: formats 1.1 and 1.2, AES-256-CTR under an HMAC."""
+"""Decrypts what `ansible-vault` encrypted, in its formats 1.1 and 1.2: AES-256-CTR, signed with an HMAC."""
 
 import functools
 import hashlib
@@ -13,17 +13,18 @@ from keyturn.errors import InputError, Location
 from keyturn.manifests import files
 from keyturn.values import Value
 
-_MARK = re.compile(r"\ufeff?\s*\$ANSIBLE_VAULT;")
+_ENCRYPTED_START = re.compile(r"\ufeff?\s*\$ANSIBLE_VAULT;")
 _HEADER = re.compile(r"\$ANSIBLE_VAULT;1\.[12];AES256(?:;.*)?")
 _PBKDF2_ROUNDS = 10_000
 
 
 def is_encrypted(text: str) -> bool:
-    return _MARK.match(text) is not None
+    """Whether the text starts with Ansible Vault's header."""
+    return _ENCRYPTED_START.match(text) is not None
 
 
 def decrypt(text: str, password_file: Path | None, location: Location) -> bytes:
-    """The plain bytes of an encrypted file or `!vault` value. `location` is for messages."""
+    """Return the plain bytes of an encrypted file or `!vault` value. Errors are reported at `location`."""
     from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
     from cryptography.hazmat.primitives.padding import PKCS7
 
@@ -56,18 +57,22 @@ def decrypt(text: str, password_file: Path | None, location: Location) -> bytes:
 
 
 def read_passwords(path: Path) -> list[Value]:
-    """What a file may mean as a password, or the one that it prints if it is executable."""
+    """Return the passwords to try for a password file. As in Ansible, an executable file is run to print one.
+
+    There can be two, because a file with a byte order mark can be read in two ways.
+    """
     try:
         path = path.expanduser().absolute()
-        return _read_once(path, path.stat().st_mtime_ns if path.is_file() else 0)
+        return _read_passwords_once(path, path.stat().st_mtime_ns if path.is_file() else 0)
     except OSError as error:
         hint = "; it is executable, so it is run as a script" if path.is_file() and os.access(path, os.X_OK) else ""
         raise InputError(f"cannot get the vault password: {error.strerror}{hint}", Location(str(path))) from None
 
 
-# A script may prompt and a pipe can be read only once, however many values there are to open.
+# The result is cached because a script may prompt the user, and a pipe can be read only once. The modification time
+# is part of the cache's key, so that a long-lived process sees a changed file.
 @functools.lru_cache(maxsize=8)
-def _read_once(path: Path, _modified: int) -> list[Value]:
+def _read_passwords_once(path: Path, _modified: int) -> list[Value]:
     if path.is_file() and os.access(path, os.X_OK):
         # Ansible tells a script named *-client which vault is meant.
         arguments = ["--vault-id", "default"] if path.stem.endswith("-client") else []

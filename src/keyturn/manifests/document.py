@@ -1,4 +1,4 @@
-"""One Kubernetes object from an input, and where it came from."""
+"""The form in which every input hands a Kubernetes object to the rest of Keyturn: its body and where it came from."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,36 +8,40 @@ from keyturn.errors import Location
 from keyturn.kube.objects import FieldPath, Object
 from keyturn.values import Value
 
+# Code that only plans or checks documents should not have to load the YAML parser.
 if TYPE_CHECKING:
     from keyturn.manifests.stream import Source
 
 
 class Varying(NamedTuple):
-    """A key that a chart renders differently each time."""
+    """Describes a key of a Secret or ConfigMap that a chart renders differently each time."""
 
     cause: Literal["random", "salt", "clock"]
-    # Where only a part varies: the new content, with that part from what the cluster holds if it will do.
+    # Set if only a part of the content varies. Given what the cluster holds, it returns the new content with that
+    # part taken from the cluster, if the cluster's part still fits.
     merged: Callable[[Sequence[Value]], Value] | None = None
-    # Random keys with one of these in common must come from the same render.
+    # Random keys that share any of these markers belong together, and must be taken from the same render.
     ties: frozenset[object] = frozenset()
 
 
 @dataclass(slots=True)
 class Document:
-    """`body` may hold values, so it stays out of the repr."""
+    """One Kubernetes object of the input, with its place there. The repr leaves out whatever may hold values."""
 
     body: Object = field(repr=False)
     location: Location
-    # Lines of fields are wanted only for messages, so they are found on demand.
+    # Finds the line of a field. Only messages need lines, so they are not worked out in advance.
     line_of: Callable[[FieldPath], int | None] | None = field(default=None, repr=False)
-    # The inventory's `state: absent`: the object is to be deleted.
+    # True if the object is to be deleted, as an inventory's `state: absent` asks.
     absent: bool = False
-    # The text that it was read from, and its place there if it is an item of a List. An inventory's have none.
+    # The text that the object was read from. An object that Keyturn built, as from an inventory, has none.
     source: "Source | None" = field(default=None, repr=False)
+    # The object's path inside that text, if it is an item of a List.
     prefix: FieldPath = ()
+    # The keys that change with each render, by name.
     varying: Mapping[str, Varying] = field(default_factory=dict, repr=False)
 
     def locate(self, *path: str | int) -> Location:
-        """Where a field is written, or its nearest parent if it is not."""
+        """Return the file and line of a field, or of its nearest parent if the field is not written."""
         line = self.line_of(path) if self.line_of else None
         return Location(self.location.file, line or self.location.line)

@@ -1,4 +1,4 @@
-"""From paths and bytes to text."""
+"""Finds input files and reads them as text. Every reader of Keyturn gets its size limit and its decoding from here."""
 
 import json
 import os
@@ -14,16 +14,17 @@ _EXTENSIONS = {".yaml", ".yml", ".json"}
 
 
 class LimitError(InputError):
-    """The input is too large, as it is or with its aliases expanded."""
+    """The input is too large, either as it is written or once its aliases are expanded."""
 
 
 def check_size(size: int, name: str) -> None:
+    """Raise LimitError if `size` bytes are more than an input may have. `name` is the input's, for the message."""
     if size > MAX_BYTES:
         raise LimitError(f"larger than the limit of {MAX_BYTES // 2**20} MiB", Location(name))
 
 
 def decode(data: bytes, name: str) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    """Return the text of UTF-8, UTF-16 or UTF-32 bytes, without their byte order mark if they have one."""
     check_size(len(data), name)
     try:
         return data.decode(json.detect_encoding(data))
@@ -33,7 +34,7 @@ def decode(data: bytes, name: str) -> str:
 
 
 def read_bytes(path: Path) -> bytes:
-    """Raises OSError, for the caller to say what the file was for."""
+    """Return a file's content. OSError is left to the caller, who can say what the file was needed for."""
     with path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         check_size(size, str(path))
@@ -44,6 +45,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
+    """Return a file's text. Raises InputError if the file cannot be read or decoded, or is too large."""
     try:
         return decode(read_bytes(path), str(path))
     except OSError as error:
@@ -51,10 +53,12 @@ def read_text(path: Path) -> str:
 
 
 def read_stdin() -> str:
+    """Return the text of standard input, decoded and limited in size like a file's."""
     return decode(sys.stdin.buffer.read(MAX_BYTES + 1), STDIN)
 
 
 def is_folder(path: Path) -> bool:
+    """Whether the path leads to a folder. Raises InputError if that cannot be found out."""
     try:
         return path.is_dir()
     except OSError as error:
@@ -62,24 +66,24 @@ def is_folder(path: Path) -> bool:
 
 
 def find_files(folder: Path, skip: Path | None = None) -> Iterator[Path]:
-    """The YAML and JSON files under a folder, in name order.
+    """Yield the YAML and JSON files under a folder in the order of their names, leaving out the path `skip`.
 
-    Hidden names belong to other tools (.git, .github, editors' locks) and are passed over. Links are followed, and
-    whatever has several names is met once, which also ends loops.
+    Hidden names are left out, since they belong to other tools: .git, .github and editors' locks. Links are followed. A
+    file or folder that has several names is visited once, which also ends loops of links.
     """
     seen = {os.path.realpath(skip)} if skip else set()
     pending = [folder]
     while pending:
         path = pending.pop()
         try:
-            descend = path.is_dir()
-            if not descend and path.suffix.lower() not in _EXTENSIONS:
+            is_directory = path.is_dir()
+            if not is_directory and path.suffix.lower() not in _EXTENSIONS:
                 continue
             real = os.path.realpath(path)
             if real in seen:
                 continue
             seen.add(real)
-            if descend:
+            if is_directory:
                 pending += sorted((child for child in path.iterdir() if not child.name.startswith(".")), reverse=True)
             elif path.exists() and not path.is_file():
                 raise InputError("not a regular file", Location(str(path)))

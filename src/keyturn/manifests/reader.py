@@ -1,4 +1,8 @@
-"""The Kubernetes objects in YAML or JSON text."""
+"""Reads the Kubernetes objects in YAML or JSON text.
+
+Every object that is returned has a kind, an apiVersion and metadata of the right types, so later code need not check
+those again.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -11,15 +15,21 @@ from keyturn.manifests.stream import Skip, Source, read_sources
 
 
 def read_documents(text: str, name: str, skip: Skip = None) -> list[Document]:
-    """Objects in the order written, with each List replaced by its items. `name` is the file's, for messages."""
+    """Return the objects in the order in which they are written, with each List replaced by its items.
+
+    `name` is the file's name, for messages, and `skip` is passed to `read_sources`. Raises InputError at the first
+    document that is not a Kubernetes object.
+    """
     return [document for source in read_sources(text, name, skip=skip) for document in _objects(source)]
 
 
 def _objects(source: Source) -> Iterator[Document]:
+    """Yield the object that a document holds or, if it is a List, its items."""
     location = Location(source.start.file, (source.start.line or 1) + source.first_line)
     whole = _document(source.data, source, (), location)
-    # kubectl goes by this field alone: an AllowList without it is an ordinary object.
-    if "items" not in whole.body and whole.body["kind"] != "List":
+    # kubectl knows a list by its items, and not by the end of its kind: an AllowList may be an ordinary object.
+    is_list = "items" in whole.body or whole.body["kind"] == "List"
+    if not is_list:
         yield whole
         return
     items = whole.body.get("items", False)

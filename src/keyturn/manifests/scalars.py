@@ -1,6 +1,6 @@
-"""What a YAML scalar means to Kubernetes, which reads YAML 1.1 with Go's number syntax and then turns it into JSON.
+"""Says what a YAML scalar means to Kubernetes, which reads YAML 1.1 with Go's number syntax and converts it to JSON.
 
-Failures are ValueErrors whose text never quotes the scalar.
+A scalar that Kubernetes cannot hold raises ValueError. The message never quotes the scalar, which may be a secret.
 """
 
 import math
@@ -14,9 +14,10 @@ from keyturn.kube.data import decode_base64
 
 Scalar: TypeAlias = str | int | float | bool | None
 
+# The prefix that `!!` stands for.
 TAG = "tag:yaml.org,2002:"
 
-# What YAML forbids or takes for a line break, though JSON lets it through.
+# The characters that JSON allows in a string, but that YAML forbids or takes for a line break.
 UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _SPELLINGS: list[tuple[Scalar, str]] = [
     (True, "y Y yes Yes YES true True TRUE on On ON"),
@@ -26,6 +27,7 @@ _SPELLINGS: list[tuple[Scalar, str]] = [
     (math.inf, ".inf .Inf .INF +.inf +.Inf +.INF"),
     (-math.inf, "-.inf -.Inf -.INF"),
 ]
+# The plain scalars that have a fixed meaning and are not strings.
 WORDS = {"": None} | {word: meaning for meaning, words in _SPELLINGS for word in words.split()}
 _INTEGER = re.compile(
     r"([-+]?)(?:0[xX](?P<b16>[0-9a-fA-F]+)|0[bB](?P<b2>[01]+)|0[oO]?(?P<b8>[0-7]+)|(?P<b10>0|[1-9][0-9]{0,19}))"
@@ -37,7 +39,7 @@ _TYPES = {f"{TAG}int": (int,), f"{TAG}float": (int, float), f"{TAG}bool": (bool,
 
 
 def read_plain(text: str) -> Scalar:
-    """The meaning of a scalar with neither quotes nor a tag."""
+    """Return the value of a scalar that has neither quotes nor a tag, such as True for `yes` or 83 for `0123`."""
     if text in WORDS:
         return WORDS[text]
     if text[0] not in "+-.0123456789":
@@ -46,7 +48,8 @@ def read_plain(text: str) -> Scalar:
     if match := _INTEGER.fullmatch(digits):
         base = str(match.lastgroup)
         whole = int(match[1] + match[base], int(base[1:]))
-        if whole in INT64 or (not match[1] and whole < 2**64):
+        fits_uint64 = not match[1] and whole < 2**64
+        if whole in INT64 or fits_uint64:
             return whole
     if (match := _SIGNED_BINARY.fullmatch(digits)) and int(match[1], 2) in INT64:
         return int(match[1], 2)
@@ -55,6 +58,7 @@ def read_plain(text: str) -> Scalar:
 
 
 def read_tagged(text: str, tag: str) -> Scalar:
+    """Return the value of a scalar that has a tag. With a tag that Kubernetes does not know, it is a string."""
     if tag == f"{TAG}binary":
         try:
             return decode_base64(text).decode()
@@ -70,7 +74,10 @@ def read_tagged(text: str, tag: str) -> Scalar:
 
 
 def as_json(value: Scalar) -> Scalar:
-    """A scalar after the trip through JSON, where whole numbers are int64 if they fit and all others are floats."""
+    """Return a scalar as it is after conversion to JSON: an int if it is whole and fits int64, or else a float.
+
+    Strings, booleans and None are returned unchanged.
+    """
     if isinstance(value, float):
         if not math.isfinite(value):
             raise ValueError("Kubernetes has no infinity or NaN; quote the value")
@@ -82,7 +89,7 @@ def as_json(value: Scalar) -> Scalar:
 
 
 def as_key(value: Scalar) -> str:
-    """The string that a mapping key becomes."""
+    """Return the string that a scalar becomes as the key of a mapping, since JSON has only string keys."""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):
@@ -93,7 +100,7 @@ def as_key(value: Scalar) -> str:
 
 
 def _float_key(value: float) -> str:
-    """Go's shortest %g of a float32."""
+    """Format a float as Kubernetes does for a key, which is Go's shortest `%g` of a float32."""
     if math.isnan(value):
         return ".nan"
     single = _float32(value)
@@ -111,5 +118,5 @@ def _float32(value: float) -> float:
 
 
 def escape_unprintable(text: str) -> str:
-    """JSON that YAML reads alike."""
+    """Escape the characters that JSON allows in a string but YAML does not, so that both read the JSON alike."""
     return UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)

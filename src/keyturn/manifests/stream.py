@@ -1,4 +1,4 @@
-"""Split a file into its documents as kubectl does, keeping the text of each."""
+"""Splits a file into its documents as kubectl does, and keeps the text of each so that it can be written back."""
 
 import json
 import re
@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 
 from keyturn.errors import InputError, Location
 from keyturn.manifests.json_text import outline_json, parse_json
-from keyturn.manifests.tree import AliasBudget, Builder, Entry, Outliner, is_well_formed, parse
+from keyturn.manifests.tree import AliasBudget, DataBuilder, OutlineNode, Outliner, is_well_formed, parse
 
-# Given a YAML document's text, says whether its data is of no use to the caller.
+# A function that is given a YAML document's text, and returns True if the caller has no use for its data.
 Skip: TypeAlias = Callable[[str], bool] | None
 
 _SEPARATOR = re.compile(r"\n---(.*)")
@@ -23,7 +23,10 @@ _REST_OF_LINE = re.compile(r"[ \t\r]*\n?")
 
 @dataclass(slots=True, eq=False)
 class Source:
-    """The text of one document. With `before` and `after`, the sources of a file add up to the whole file."""
+    """One document of a file, as text and as data.
+
+    Joining `before`, `text` and `after` of all the sources of a file gives the whole file again.
+    """
 
     text: str = field(repr=False)
     data: Any = field(repr=False)
@@ -31,39 +34,42 @@ class Source:
     is_json: bool = False
     # The line of the first node, counted from the start of `text`.
     first_line: int = 0
-    # Separators, and documents that are empty or skipped.
+    # The text around the document: separators, and documents that are empty or skipped.
     before: str = field(default="", repr=False)
     after: str = field(default="", repr=False)
-    # Most messages are about an item of a list, such as a variable. These lines spare them a second parse.
+    # The line of each mapping that is an item of a list, by its id. Most messages are about such an item, such as a
+    # container's variable, and this spares them a second parse.
     item_lines: dict[int, int] = field(default_factory=dict, repr=False)
-    _outline: Entry | None = field(default=None, repr=False)
+    _outline: OutlineNode | None = field(default=None, repr=False)
 
-    def outline(self) -> Entry:
+    def outline(self, builder: type[Outliner] = Outliner) -> OutlineNode:
+        """Parse the text again, this time for the position of each part."""
         if self.is_json:
-            return outline_json(self.text, self.start)
-        # The aliases were within the limit when the data was read.
-        return parse(self.text, self.start, AliasBudget(2**62), Outliner)
+            return outline_json(self.text, self.start, builder)
+        return parse(self.text, self.start, AliasBudget.unlimited(), builder)
 
     def line_of(self, prefix: tuple[str | int, ...], path: tuple[str | int, ...]) -> int:
-        """The line of a field of the object at `prefix`, or of its nearest parent."""
+        """Return the file's line for a field of the object at `prefix`, or for its nearest parent that is written."""
         steps = prefix + path
         with suppress(LookupError, TypeError):
-            # A duplicate key frees an item, whose id only another item is sure to overwrite.
+            # Only list items are looked up by id. An item that a duplicate key has dropped leaves its id behind, and
+            # a mapping that reuses the id overwrites that entry only if it is an item itself.
             if type(steps[-1]) is int and type(item := reduce(getitem, steps, self.data)) is dict:
                 return (self.start.line or 1) + self.item_lines[id(item)]
-        entry = self._outline = self._outline or self.outline()
+        node = self._outline = self._outline or self.outline()
         for step in steps:
             try:
-                entry = entry.content[step]
+                node = node.content[step]
             except (LookupError, TypeError):
                 break
-        return (self.start.line or 1) + entry.line
+        return (self.start.line or 1) + node.line
 
 
-def read_sources(text: str, name: str, builder: type[Builder] = Builder, skip: Skip = None) -> list[Source]:
-    """Every document that is not empty. `builder` makes the data of those that are YAML.
+def read_sources(text: str, name: str, builder: type[DataBuilder] = DataBuilder, skip: Skip = None) -> list[Source]:
+    """Return every document of the text that is not empty. `builder` makes the data of those that are YAML.
 
-    After the first, those that `skip` picks are only checked for syntax, and stay as text between the others.
+    A document that `skip` picks is only checked for syntax, and is kept as text between the others. The first document
+    that has data is never skipped.
     """
     sources = []
     between: list[str] = []
@@ -80,13 +86,17 @@ def read_sources(text: str, name: str, builder: type[Builder] = Builder, skip: S
     return sources
 
 
-def _pieces(text: str, name: str, builder: type[Builder], skip: Skip) -> Iterator[Source | str]:
-    """Text that opens with `{` is a series of JSON values, unless it stops being JSON by the second."""
+def _pieces(text: str, name: str, builder: type[DataBuilder], skip: Skip) -> Iterator[Source | str]:
+    """Yield the documents of the text, and the text between them as strings.
+
+    As in kubectl, text that opens with `{` is a series of JSON values. If the first or second value turns out not to be
+    JSON, the text from there on is read as YAML.
+    """
     index, line, count = 0, 1, 0
-    if not text.startswith("{", _skip(_JSON_SPACE, text, 0)):
+    if not text.startswith("{", _end_of(_JSON_SPACE, text, 0)):
         yield from _yaml_pieces(text, name, line, builder, skip)
         return
-    while (begin := _skip(_JSON_SPACE, text, index)) < len(text):
+    while (begin := _end_of(_JSON_SPACE, text, index)) < len(text):
         start = Location(name, line + text.count("\n", index, begin))
         try:
             data, end = parse_json(text, begin, start)
@@ -100,7 +110,7 @@ def _pieces(text: str, name: str, builder: type[Builder], skip: Skip) -> Iterato
             except InputError as as_yaml:
                 raise (failure if name.lower().endswith(".json") else as_yaml) from None
             return
-        end = _skip(_REST_OF_LINE, text, end)
+        end = _end_of(_REST_OF_LINE, text, end)
         yield text[index:begin]
         if data is not None:
             yield Source(text[begin:end], data, start, is_json=True)
@@ -108,8 +118,11 @@ def _pieces(text: str, name: str, builder: type[Builder], skip: Skip) -> Iterato
     yield text[index:]
 
 
-def _yaml_pieces(text: str, name: str, line: int, builder: type[Builder], skip: Skip = None) -> Iterator[Source | str]:
-    # kubectl reads by lines: it takes one CR off each, and ends the last, which a block scalar there can tell.
+def _yaml_pieces(
+    text: str, name: str, line: int, builder: type[DataBuilder], skip: Skip = None
+) -> Iterator[Source | str]:
+    # kubectl reads line by line. It removes one CR from each line and adds a line break to the last, and both of
+    # these change the value of a block scalar.
     if "\r\r\n" in text:
         text = text.replace("\r\n", "\n")
     if not text.endswith("\n"):
@@ -118,7 +131,7 @@ def _yaml_pieces(text: str, name: str, line: int, builder: type[Builder], skip: 
     # With a line break in front, the pattern starts with a literal, which is many times faster to search for.
     separators = [(match.start(), match.end(), match[1].strip()) for match in _SEPARATOR.finditer("\n" + text)]
     index, has_data = 0, False
-    for begin, end, remark in [*separators, (len(text), len(text), "")]:
+    for begin, end, trailer in [*separators, (len(text), len(text), "")]:
         # Files that were joined with cat may each bring a byte order mark, which libyaml's positions leave out.
         document = text[index:begin].lstrip("\ufeff")
         if has_data and skip and skip(document) and is_well_formed(document):
@@ -130,12 +143,13 @@ def _yaml_pieces(text: str, name: str, line: int, builder: type[Builder], skip: 
             yield Source(document, data, start, first_line=first_line, item_lines=item_lines)
             has_data = has_data or data is not None
         line += document.count("\n")
-        if remark and not remark.startswith("#"):
+        if trailer and not trailer.startswith("#"):
             raise InputError("only a comment may follow --- on its line", Location(name, line))
         yield text[begin:end]
         index, line = end, line + 1
 
 
-def _skip(pattern: re.Pattern[str], text: str, index: int) -> int:
+def _end_of(pattern: re.Pattern[str], text: str, index: int) -> int:
+    """Return the index just after what the pattern matches at `index`."""
     match = pattern.match(text, index)
     return match.end() if match else index

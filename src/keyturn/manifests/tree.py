@@ -1,6 +1,7 @@
-"""One YAML document as data, or as an outline that also says where each part is written.
+"""Parses one YAML document, either as plain data or as an outline that also says where each part is written.
 
-libyaml parses; what its events mean (scalars, merges, duplicate keys) follows Kubernetes.
+libyaml does the parsing and yields events. This module gives them the meaning that Kubernetes gives them, which differs
+from PyYAML's for scalars, merges and duplicate keys. It also limits nesting and the expansion of aliases.
 """
 
 import json
@@ -25,7 +26,7 @@ ALIAS_FACTOR = 4
 # A plain scalar is a string unless it starts with one of these, or is one of `scalars.WORDS`.
 _NUMBER_STARTS = frozenset("+-.0123456789")
 # Common causes that libyaml's messages do not name and that are hard to see.
-_HINTS = [
+_SYNTAX_HINTS = [
     (r" *\t", "indent with spaces, not tabs"),
     (".*\xa0", "there is a no-break space on this line or the one before"),
     ("```", "remove the Markdown code fence"),
@@ -33,8 +34,12 @@ _HINTS = [
 ]
 
 
-class Entry(NamedTuple):
-    """A part of an outline: a ScalarEvent, or a dict or list of entries. `line` is its key's, counted from 0."""
+class OutlineNode(NamedTuple):
+    """One value of a document, with its line.
+
+    In an outline, `content` is a ScalarEvent, or a dict or list of further nodes. `line` counts from 0 at the start of
+    the document, and for a value in a mapping it is the line of the key.
+    """
 
     line: int
     content: Any
@@ -42,16 +47,26 @@ class Entry(NamedTuple):
 
 @dataclass(slots=True)
 class AliasBudget:
-    """How many characters aliases may still stand for. A file has one, so many documents cannot multiply it."""
+    """The number of characters that aliases may still expand to, which stops a "billion laughs" document.
+
+    All documents of a file share one budget, so that a file cannot multiply the limit by having many of them.
+    """
 
     left: int
 
     @classmethod
+    def unlimited(cls) -> "AliasBudget":
+        """Return a budget for parsing text again that has already been read within its limit."""
+        return cls(2**62)
+
+    @classmethod
     def for_text(cls, text: str) -> "AliasBudget":
+        """Return the budget for a file with this text."""
         return cls(ALIAS_ALLOWANCE + ALIAS_FACTOR * len(text))
 
 
-def too_deep(data: Any) -> bool:
+def is_too_deep(data: Any) -> bool:
+    """Whether the data is nested deeper than MAX_DEPTH. The check does not recurse, so it is safe on any data."""
     level = [data] if isinstance(data, dict | list) else []
     for _ in range(MAX_DEPTH):
         level = [
@@ -65,24 +80,29 @@ def too_deep(data: Any) -> bool:
     return True
 
 
-class Builder:
-    """Builds the data of one document. `start` is where its text begins."""
+class DataBuilder:
+    """Builds the data of one document from libyaml's events. `start` is where the document's text begins.
 
+    A reader with other rules overrides `node`, `key` or `merge`, and passes its class to `parse`.
+    """
+
+    # Subclasses that build an outline set this. It is a flag and not an override, to keep calls out of the inner loop.
     outline = False
 
     def __init__(self, next_event: Callable[[], Any], start: Location, budget: AliasBudget) -> None:
         self._next = next_event
         self._start = start
         self._budget = budget
+        # For each anchor: its first event, its value and its expanded size. It is None while the value is being read.
         self._anchors: dict[str, tuple[Any, Any, int] | None] = {}
-        self._shared = False
+        self._has_aliased_collection = False
         # The line of the root node, counted from 0.
         self.first_line = 0
         # The line of each mapping that is an item of a list, by its id.
         self.item_lines: dict[int, int] = {}
 
     def document(self) -> Any:
-        """None if the text has only comments."""
+        """Consume all events and return the document's root, or None if the text has only comments."""
         self._next()
         if type(self._next()) is yaml.StreamEndEvent:
             return None
@@ -91,24 +111,25 @@ class Builder:
         root = self.node(event, 1)
         self._next()
         if type(last := self._next()) is not yaml.StreamEndEvent:
-            # kubectl would drop the rest without a word.
+            # kubectl would silently drop everything after the first document.
             raise self.error("put --- on a line of its own, ended by LF or CRLF, before this document", last)
-        if self._shared and not self.outline:
-            if too_deep(root):
+        if self._has_aliased_collection and not self.outline:
+            if is_too_deep(root):
                 raise self.error(TOO_DEEP, event)
             self.item_lines.clear()
-            # Callers may change one place without changing its aliases.
+            # The data is copied, so that a caller can change one place without changing its aliases.
             return json.loads(json.dumps(root))
         return root
 
     def node(self, event: Any, depth: int) -> Any:
+        """Consume the events of the value that starts with `event`, and return that value."""
         kind = type(event)
         if kind is AliasEvent:
             return self._alias(event)[1]
         anchor = event.anchor
         if anchor is not None:
             self._anchors[anchor] = None
-            left = self._budget.left
+            budget_before = self._budget.left
         if kind is ScalarEvent:
             value, end = event if self.outline else self._scalar(event, scalars.as_json), event
         elif depth > MAX_DEPTH:
@@ -118,26 +139,31 @@ class Builder:
         else:
             value, end = self._sequence(depth + 1)
         if anchor is not None and self._anchors[anchor] is None:
-            size = end.end_mark.index - event.start_mark.index + left - self._budget.left
+            # An alias to this anchor costs its written length, plus what the aliases inside it have cost.
+            size = end.end_mark.index - event.start_mark.index + budget_before - self._budget.left
             self._anchors[anchor] = (event, value, size)
         return value
 
     def key(self, event: Any, mapping: dict[str, Any]) -> str:
-        """The name under which `mapping` is to hold the next value."""
+        """Return the string under which `mapping` will hold the value that follows this key's event."""
         return str(self._scalar(event, scalars.as_key))
 
     def merge(self, mapping: dict[str, Any], merged: dict[str, Any]) -> None:
-        """To Kubernetes, `<<` overrides the keys before it."""
+        """Apply a `<<` key. In Kubernetes, unlike standard YAML, it overrides the keys that are written before it."""
         mapping.update(merged)
 
     def error(self, message: str, event: Any) -> InputError:
+        """Return an error that points at the line of an event."""
         return InputError(message, self.locate(event.start_mark.line))
 
     def locate(self, line: int) -> Location:
+        """Return the place in the file of a line that is counted from 0 at the start of the document."""
         return Location(self._start.file, (self._start.line or 1) + line)
 
     def _mapping(self, depth: int) -> tuple[dict[str, Any], Any]:
+        """Consume a mapping's entries, and return the mapping and its closing event."""
         mapping: dict[str, Any] = {}
+        # This loop takes most of the reading time, so its conditions are written inline and use local names.
         next_event, outline, words = self._next, self.outline, scalars.WORDS
         while (kind := type(event := next_event())) is not MappingEndEvent:
             if kind is not ScalarEvent or event.anchor is not None:
@@ -146,11 +172,12 @@ class Builder:
                 self.merge(mapping, self._merged(depth))
                 continue
             elif outline or key in words or key[0] in _NUMBER_STARTS or event.tag:
+                # The key may not be an ordinary string.
                 key = self.key(event, mapping)
             # The same few keys recur in every object, and would take a fifth of the memory.
             key, child = intern(key), next_event()
             if outline:
-                mapping[key] = Entry(event.start_mark.line, self.node(child, depth))
+                mapping[key] = OutlineNode(event.start_mark.line, self.node(child, depth))
             elif (
                 type(child) is ScalarEvent
                 and (text := child.value) not in words
@@ -170,10 +197,11 @@ class Builder:
             item = self.node(event, depth)
             if type(item) is dict:
                 self.item_lines[id(item)] = event.start_mark.line
-            items.append(Entry(event.start_mark.line, item) if self.outline else item)
+            items.append(OutlineNode(event.start_mark.line, item) if self.outline else item)
         return items, event
 
     def _key_scalar(self, event: Any, depth: int) -> Any:
+        """Return the scalar event behind a key that is an alias or has an anchor. Any other such key is refused."""
         if type(event) is AliasEvent:
             written = self._alias(event)[0]
         else:
@@ -183,6 +211,7 @@ class Builder:
         return written
 
     def _merged(self, depth: int) -> dict[str, Any]:
+        """Consume the value of a `<<` key, and return the entries that it brings. In a list, the earlier one wins."""
         event = self._next()
         value = self.node(event, depth)
         sources = [value]
@@ -193,16 +222,18 @@ class Builder:
         return {key: item for source in reversed(sources) for key, item in source.items()}
 
     def _alias(self, event: Any) -> tuple[Any, Any, int]:
+        """Return the anchor that an alias names, and charge its size to the budget."""
         target = self._anchors.get(event.anchor)
         if target is None:
             if event.anchor in self._anchors:
                 raise self.error("an alias stands inside its own anchor", event)
             raise self.error("an alias names no earlier anchor; quote a value that starts with *", event)
-        self._budget.left -= target[2]
+        first_event, _, size = target
+        self._budget.left -= size
         if self._budget.left < 0:
             limit = f"{ALIAS_ALLOWANCE // 2**20} MiB plus {ALIAS_FACTOR} times the file's size"
             raise LimitError(f"aliases expand past the limit of {limit}", self.locate(event.start_mark.line))
-        self._shared = self._shared or type(target[0]) is not ScalarEvent
+        self._has_aliased_collection |= type(first_event) is not ScalarEvent
         return target
 
     def _scalar(self, event: Any, convert: Callable[[scalars.Scalar], scalars.Scalar]) -> scalars.Scalar:
@@ -219,8 +250,8 @@ class Builder:
             raise self.error(str(error), event) from None
 
 
-class Outliner(Builder):
-    """Builds a tree of `Entry` in the shape of the data."""
+class Outliner(DataBuilder):
+    """Builds an outline: a tree of `OutlineNode` in the shape of the data, whose scalars are not yet interpreted."""
 
     outline = True
 
@@ -229,10 +260,13 @@ def parse(
     text: str,
     start: Location,
     budget: AliasBudget | None = None,
-    builder: type[Builder] = Builder,
+    builder: type[DataBuilder] = DataBuilder,
     item_lines: dict[int, int] | None = None,
-) -> Entry:
-    """Read the one document in `text`. `item_lines` is given the builder's."""
+) -> OutlineNode:
+    """Parse the one document in `text`, and return the root that `builder` makes with the root's line.
+
+    Raises InputError, with the line and never with the text. If `item_lines` is given, the builder's are added to it.
+    """
     data = text.encode()
     reader = builder(yaml.CBaseLoader(data).get_event, start, budget or AliasBudget.for_text(text))
     try:
@@ -246,11 +280,11 @@ def parse(
         raise InputError("invalid YAML: a tag is not valid UTF-8", start) from None
     if item_lines is not None:
         item_lines.update(reader.item_lines)
-    return Entry(reader.first_line, root)
+    return OutlineNode(reader.first_line, root)
 
 
 def is_well_formed(text: str) -> bool:
-    """Whether it is valid YAML. This stays in C, and takes a fifth of the time that `parse` does."""
+    """Whether the text is valid YAML. The check stays in C, and takes a fifth of the time that `parse` does."""
     try:
         yaml.CBaseLoader(text.encode()).raw_parse()
     except yaml.YAMLError:
@@ -269,5 +303,5 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, locate: Callable[[int]
     if first != line:
         message += f" ({error.context} at line {locate(first).line})"
     nearby = text.split("\n", line + 1)[max(0, line - 1) : line + 1]
-    hints = (hint for pattern, hint in _HINTS if any(re.match(pattern, near) for near in nearby))
+    hints = (hint for pattern, hint in _SYNTAX_HINTS if any(re.match(pattern, near) for near in nearby))
     return InputError("; ".join([message, *hints]), locate(line))

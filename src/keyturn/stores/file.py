@@ -1,4 +1,8 @@
-"""A local YAML or JSON file of `PATH: {KEY: value}`, plain or encrypted with Ansible Vault."""
+"""The store of type `file`: a local YAML or JSON file of the form `PATH: {KEY: value}`.
+
+The file, or single values in it, may be encrypted with Ansible Vault. It is read as an outline and not as data, so that
+an unquoted value such as `0123` or `yes` stays the text that was typed.
+"""
 
 import json
 import re
@@ -15,7 +19,7 @@ from keyturn.manifests.ansible_vault import decrypt, is_encrypted
 from keyturn.manifests.json_text import outline_json
 from keyturn.manifests.scalars import TAG
 from keyturn.manifests.stream import read_sources
-from keyturn.manifests.tree import Entry, Outliner
+from keyturn.manifests.tree import OutlineNode, Outliner
 from keyturn.stores.store import Address, Field, FieldType, NotFoundError, Secret, Store, refuse_version
 from keyturn.values import Value
 
@@ -24,12 +28,15 @@ _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]*[1-9])?")
 _TEXT_TAGS = {None, f"{TAG}str", "!unsafe"}
 
 
-class _Outliner(Outliner):
-    """Keys are as typed, and may not repeat: which of two passwords was meant is not for a parser to choose."""
+class _SecretsOutliner(Outliner):
+    """Outlines a secrets file, and refuses YAML that would silently change or lose a value.
+
+    Keys stay as they were typed and may not repeat, since a parser cannot know which of two passwords was meant.
+    """
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        # Holding each mapping keeps its id from being reused.
+        # The keys seen so far, with the id of their mapping. The mapping is held so that its id cannot be reused.
         self._written: dict[tuple[int, str], dict[str, Any]] = {}
         self._unused_anchors: dict[str, Any] = {}
 
@@ -54,29 +61,35 @@ class _Outliner(Outliner):
         return str(event.value)
 
     def merge(self, mapping: dict[str, Any], merged: dict[str, Any]) -> None:
-        """This is no manifest, so YAML's own rule holds: a written key wins wherever it stands."""
+        """Apply `<<` by YAML's own rule and not by Kubernetes': a written key wins wherever it stands."""
         mapping.update(merged | mapping)
 
 
 class FileStore(Store):
-    def __init__(self, path: Path, password_file: Path | None = None) -> None:
+    """Serves the file that KEYTURN_SECRETS names. The file is read and checked when the store is created."""
+
+    def __init__(self, settings: Mapping[str, str]) -> None:
+        if not settings.get("KEYTURN_SECRETS"):
+            raise InputError("a store of type file needs the setting KEYTURN_SECRETS, which names the file")
+        path = Path(settings["KEYTURN_SECRETS"])
+        password_file = Path(named) if (named := settings.get("ANSIBLE_VAULT_PASSWORD_FILE")) else None
         self._name = name = str(path)
-        self._secrets: dict[str, _Fields] = {}
+        self._secrets: dict[str, _LazyFields] = {}
         text = files.read_text(path)
         if is_encrypted(text):
             text = files.decode(decrypt(text, password_file, Location(name)), name)
-        for source in read_sources(text, name, _Outliner):
-            root = outline_json(source.text, source.start, _Outliner).content if source.is_json else source.data
+        for source in read_sources(text, name, _SecretsOutliner):
+            root = outline_json(source.text, source.start, _SecretsOutliner).content if source.is_json else source.data
             first_line = source.start.line or 1
             if not isinstance(root, dict):
-                if getattr(root, "value", None) == "":
+                if _is_empty(root):
                     continue
                 raise InputError("expected a mapping of PATH: {KEY: value}", source.start)
-            for secret_path, entry in root.items():
-                where = Location(name, first_line + entry.line)
+            for secret_path, node in root.items():
+                where = Location(name, first_line + node.line)
                 if secret_path in self._secrets:
                     raise InputError("this path repeats one in an earlier document", where)
-                self._secrets[secret_path] = _Fields(entry, source.start, password_file)
+                self._secrets[secret_path] = _LazyFields(node, source.start, password_file)
 
     def read(self, address: Address) -> Secret:
         refuse_version(address, self._name)
@@ -85,61 +98,66 @@ class FileStore(Store):
         return Secret(self._secrets[address.path])
 
 
-class _Fields(Mapping[str, Field]):
-    """Values are opened when asked for, so one that is not used needs no password and costs no key derivation."""
+class _LazyFields(Mapping[str, Field]):
+    """The keys under one path. A value is decrypted only when it is asked for, so an unused one needs no password."""
 
-    def __init__(self, entry: Entry, start: Location, password_file: Path | None) -> None:
+    def __init__(self, node: OutlineNode, start: Location, password_file: Path | None) -> None:
         self._start = start
         self._password_file = password_file
-        self._opened: dict[str, Field] = {}
-        if not isinstance(entry.content, dict) and getattr(entry.content, "value", None) != "":
-            raise InputError("expected a mapping of KEY: value under this path", self._locate(entry))
-        self._entries: dict[str, Entry] = entry.content if isinstance(entry.content, dict) else {}
+        self._decoded: dict[str, Field] = {}
+        if not isinstance(node.content, dict) and not _is_empty(node.content):
+            raise InputError("expected a mapping of KEY: value under this path", self._locate(node))
+        self._nodes: dict[str, OutlineNode] = node.content if isinstance(node.content, dict) else {}
 
     def __getitem__(self, key: str) -> Field:
-        if key not in self._opened:
-            self._opened[key] = self._field(self._entries[key])
-        return self._opened[key]
+        if key not in self._decoded:
+            self._decoded[key] = self._field(self._nodes[key])
+        return self._decoded[key]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._entries)
+        return iter(self._nodes)
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self._nodes)
 
-    def _field(self, entry: Entry) -> Field:
-        content = entry.content
+    def _field(self, node: OutlineNode) -> Field:
+        content = node.content
         if isinstance(content, dict):
             members = (f"{json.dumps(key)}:{self._json(item)}" for key, item in content.items())
             return Field(Value(f"{{{','.join(members)}}}".encode()), "object")
         if isinstance(content, list):
             return Field(Value(f"[{','.join(map(self._json, content))}]".encode()), "list")
         if content.tag == "!vault":
-            return Field(Value(decrypt(content.value, self._password_file, self._locate(entry))))
+            return Field(Value(decrypt(content.value, self._password_file, self._locate(node))))
         if content.tag == f"{TAG}binary":
             try:
                 return Field(Value(decode_base64("".join(content.value.split()))))
             except ValueError:
-                raise InputError("!!binary is not valid base64", self._locate(entry)) from None
+                raise InputError("!!binary is not valid base64", self._locate(node)) from None
         if content.tag not in _TEXT_TAGS:
-            raise InputError("YAML takes a value that starts with ! for a tag; quote it", self._locate(entry))
+            raise InputError("YAML takes a value that starts with ! for a tag; quote it", self._locate(node))
         kind = "string" if content.tag or content.style else _type_of(content.value)
         return Field(Value(b"null" if kind == "null" else content.value.encode()), kind)
 
-    def _json(self, entry: Entry) -> str:
-        field = self._field(entry)
+    def _json(self, node: OutlineNode) -> str:
+        field = self._field(node)
         try:
             text = field.value.reveal().decode()
         except UnicodeDecodeError:
-            raise InputError("a value inside an object or list must be UTF-8 text", self._locate(entry)) from None
+            raise InputError("a value inside an object or list must be UTF-8 text", self._locate(node)) from None
         return json.dumps(text) if field.type == "string" else text
 
-    def _locate(self, entry: Entry) -> Location:
-        return Location(self._start.file, (self._start.line or 1) + entry.line)
+    def _locate(self, node: OutlineNode) -> Location:
+        return Location(self._start.file, (self._start.line or 1) + node.line)
+
+
+def _is_empty(content: Any) -> bool:
+    """Whether an outline's content is a scalar with no text, as in an empty document or after a bare `key:`."""
+    return isinstance(content, ScalarEvent) and content.value == ""
 
 
 def _type_of(text: str) -> FieldType:
-    """An unquoted value is the text that was typed. It has another type only if that would print the same."""
+    """Return the type of an unquoted value. It is a string unless another type would print as the same text."""
     if text in _NULL:
         return "null"
     if text in ("true", "false"):

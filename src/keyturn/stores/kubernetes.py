@@ -1,4 +1,4 @@
-"""Kubernetes Secrets. A path is [NAMESPACE:]NAME."""
+"""The store of type `kubernetessecret`, which reads Secrets from a cluster. A path is `[NAMESPACE:]NAME`."""
 
 import asyncio
 from collections.abc import Mapping
@@ -12,18 +12,24 @@ from keyturn.kube.data import read_data
 from keyturn.kube.objects import Object
 from keyturn.kube.refs import is_name, is_namespace
 from keyturn.kube.resources import SECRET
+from keyturn.stores.protocols import NamespacedStore
 from keyturn.stores.rules import ForbiddenError
 from keyturn.stores.store import Address, Field, NotFoundError, Secret, Store, UnavailableError, refuse_version
 
-# As in AVP.
+# This is argocd-vault-plugin's default.
 _DEFAULT_NAMESPACE = "argocd"
 
 
-class KubernetesStore(Store):
-    def __init__(self, settings: Mapping[str, str], only_namespace: str | None = None) -> None:
+class KubernetesStore(Store, NamespacedStore):
+    """Reads the Secrets of the cluster that the settings name, or else of the current context or the Pod."""
+
+    def __init__(self, settings: Mapping[str, str]) -> None:
         kubeconfig = settings.get("KEYTURN_KUBECONFIG")
         self._connection = connect(Path(kubeconfig) if kubeconfig else None, settings.get("KEYTURN_KUBE_CONTEXT"))
-        self._only_namespace = only_namespace
+        self._only_namespace: str | None = None
+
+    def confine_to(self, namespace: str) -> None:
+        self._only_namespace = namespace
 
     def read(self, address: Address) -> Secret:
         refuse_version(address, "Kubernetes")

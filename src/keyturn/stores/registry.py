@@ -1,45 +1,25 @@
-"""Which store serves each path of a run, and whether the run may read it. Each is imported only when chosen."""
+"""Sends each path of a run to the store that serves it.
+
+A run may use several stores, each for the paths with one prefix. Callers see them as a single `Store`, which also
+enforces the path rules, opens each store when it is first needed, and reads each address once.
+"""
 
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from keyturn.config import Config, Indirect, Route, load_config, under_argocd
+from keyturn.config import Config, StoreRoute, load_config, under_argocd
 from keyturn.errors import InputError
-from keyturn.manifests import files
-from keyturn.stores.once import Once
+from keyturn.stores.once import OnceCache
+from keyturn.stores.protocols import NamespacedStore, VersionedStore
 from keyturn.stores.rules import check_path, check_validation
+from keyturn.stores.settings import ambient_type, ignores_versions, route_settings
 from keyturn.stores.store import Address, Secret, Store
-
-_CLIENT = (
-    "(AGENT_|PROXY_)?ADDR|HTTP_PROXY|TOKEN|NAMESPACE|CACERT(_BYTES)?|CAPATH|CLIENT_(CERT|KEY|TIMEOUT)"
-    "|TLS_SERVER_NAME|SKIP_VERIFY|MAX_RETRIES"
-)
-_LOGIN = "AUTH_TYPE|KV_VERSION|(K8S_)?MOUNT_PATH|ROLE_ID|SECRET_ID|GITHUB_TOKEN|USERNAME|PASSWORD|K8S_(ROLE|TOKEN_PATH)"
-# Each type, with the settings that keyturn.toml may give it: a mistyped one would leave the environment's in force.
-_TYPES = {
-    "vault": f"VAULT_({_CLIENT})|AVP_({_LOGIN})",
-    "openbao": f"(VAULT|BAO)_({_CLIENT})|AVP_({_LOGIN})",
-    "awssecretsmanager": "AWS_.+",
-    "sops": "(SOPS|VAULT|AWS|AZURE|GOOGLE)_.+|GNUPGHOME|KEYTURN_SOPS_ROOT",
-    "kubernetessecret": "KEYTURN_(KUBECONFIG|KUBE_CONTEXT)",
-    "file": "KEYTURN_SECRETS|ANSIBLE_VAULT_PASSWORD_FILE",
-}
-_ONLY_IN_AVP = {
-    "1passwordconnect",
-    "azurekeyvault",
-    "delineasecretserver",
-    "gcpsecretmanager",
-    "ibmsecretsmanager",
-    "keepersecretsmanager",
-    "yandexcloudlockbox",
-}
-_VAULT_ADDRESSES = ("VAULT_ADDR", "VAULT_AGENT_ADDR", "BAO_ADDR")
+from keyturn.stores.store_types import STORE_TYPES, check_route
 
 
 class NoStoreError(InputError):
-    """None is set up."""
+    """A path was asked for, but no store is set up."""
 
 
 def open_store(
@@ -48,7 +28,7 @@ def open_store(
     kubeconfig: Path | None = None,
     context: str | None = None,
 ) -> Store:
-    """The stores of a command: its secrets file, or else those of keyturn.toml and the environment."""
+    """Return the stores of a command: its secrets file, or else those of keyturn.toml and the environment."""
     flags = {
         "ANSIBLE_VAULT_PASSWORD_FILE": vault_password_file,
         "KEYTURN_KUBECONFIG": kubeconfig,
@@ -59,56 +39,61 @@ def open_store(
 
 
 class Stores(Store):
-    """All the stores of one run, as one. It reads an address once, however often it is asked."""
+    """All the stores of one run, behind the interface of a single store.
+
+    An address is read once, however often it is asked for, so that every placeholder of a run sees the same version.
+    """
 
     def __init__(self, config: Config, settings: Mapping[str, str], secrets_file: Path | None = None) -> None:
+        """`settings` are the ambient ones. A `secrets_file` serves every path, in place of all other stores."""
         self._rules, self._settings = config.paths, settings
+        # The Argo CD Application that this run renders for. Outside Argo CD the path rules do not apply.
         self._project = self._namespace = None
         if under_argocd():
             self._project = os.environ.get("ARGOCD_APP_PROJECT_NAME", "")
             self._namespace = os.environ.get("ARGOCD_APP_NAMESPACE", "")
         if secrets_file:
-            routes = [Route("file", settings={"KEYTURN_SECRETS": str(secrets_file)})]
+            routes = [StoreRoute("file", settings={"KEYTURN_SECRETS": str(secrets_file)})]
+        elif default_type := ambient_type(settings):
+            routes = [StoreRoute(default_type), *config.stores]
         else:
-            ambient = _ambient_type(settings)
-            routes = [*([Route(ambient)] if ambient else []), *config.stores]
+            routes = list(config.stores)
         self._routes = {route.prefix.lstrip("/"): route for route in routes}
         for route in self._routes.values():
-            _check(route)
-        self._stores: Once[str, Store] = Once(self._open)
-        self._secrets: Once[Address, Secret] = Once(self._read)
+            check_route(route)
+        self._stores: OnceCache[str, Store] = OnceCache(self._open)
+        self._secrets: OnceCache[Address, Secret] = OnceCache(self._read)
         if secrets_file:
-            # Its faults are its own, not those of the first placeholder.
-            self._stores("")
+            # The file is opened now, so that its faults are not reported as those of the first placeholder.
+            self._stores.get("")
 
     def read(self, address: Address) -> Secret:
-        version = None if address.version and not address.kv_version and self._is_kv1(address) else address.version
-        return self._secrets(Address(address.path, version)).as_kv(address.kv_version)
+        version = None if self._is_version_ignored(address) else address.version
+        return self._secrets.get(Address(address.path, version)).as_kv(address.kv_version)
+
+    def latest_version(self, address: Address) -> str | None:
+        """Return the version that a read would give now, or None. A `VersionedStore` is not asked for the values."""
+        store, store_address = self.route(address)
+        if isinstance(store, VersionedStore):
+            return store.latest_version(store_address)
+        return store.read(store_address).version
 
     def close(self) -> None:
-        for store in self._stores.made.values():
+        for store in self.opened_stores():
             store.close()
 
-    def _prefix(self, address: Address) -> str | None:
-        return max(filter(address.path.lstrip("/").startswith, self._routes), key=len, default=None)
-
-    def _is_kv1(self, address: Address) -> bool:
-        """As in argocd-vault-plugin, a Vault that is declared to be KV 1 may be asked for versions, to no effect."""
-        prefix = self._prefix(address)
-        if prefix is None or (route := self._routes[prefix]).type not in ("vault", "openbao"):
-            return False
-        return _route_settings(route, self._settings).get("AVP_KV_VERSION", "").strip() == "1"
-
-    def _read(self, address: Address) -> Secret:
-        store, address = self.route(address)
-        return store.read(address)
+    def opened_stores(self) -> list[Store]:
+        """Return the stores that this run has needed so far."""
+        return self._stores.results()
 
     def route(self, address: Address) -> tuple[Store, Address]:
-        """The store that serves an address, and that store's own name for it."""
+        """Return the store that serves an address, and the address as that store knows it.
+
+        Raises ForbiddenError, before any store is opened, if a path rule does not allow the address.
+        """
         check_path(address.path, self._rules, project=self._project, namespace=self._namespace)
         check_validation(address.path, self._settings)
-        path = address.path.lstrip("/")
-        prefix = self._prefix(address)
+        prefix = self._longest_prefix(address)
         if prefix is None:
             if self._routes:
                 raise InputError(f"no prefix of the [[stores]] in keyturn.toml fits {address.path}")
@@ -117,77 +102,33 @@ class Stores(Store):
                 "or pass --secrets FILE to any command that takes INPUT"
             )
         if prefix and self._routes[prefix].strip_prefix:
-            address = address._replace(path=path.removeprefix(prefix))
-        return self._stores(prefix), address
+            address = address._replace(path=address.path.lstrip("/").removeprefix(prefix))
+        return self._stores.get(prefix), address
+
+    def open_route(self, route: StoreRoute, settings: Mapping[str, str]) -> Store:
+        """Create the store of one route. It is called once for each route, and a subclass may log in another way."""
+        return STORE_TYPES[route.type].open(settings)
 
     def _open(self, prefix: str) -> Store:
         route = self._routes[prefix]
-        return self.open_route(route, _route_settings(route, self._settings))
+        store = self.open_route(route, route_settings(route, self._settings))
+        has_path_rules = self._rules.projects or self._rules.namespaces or self._settings.get("AVP_PATH_VALIDATION")
+        # An Application that no rule limits could otherwise read Argo CD's own namespace, which holds the credentials
+        # of every cluster and repository.
+        if self._namespace is not None and not has_path_rules and isinstance(store, NamespacedStore):
+            store.confine_to(self._namespace)
+        return store
 
-    def open_route(self, route: Route, settings: Mapping[str, str]) -> Store:
-        match route.type:
-            case "vault" | "openbao":
-                from keyturn.stores.vault import VaultStore
+    def _read(self, address: Address) -> Secret:
+        store, store_address = self.route(address)
+        return store.read(store_address)
 
-                return VaultStore(with_bao_names(settings) if route.type == "openbao" else settings)
-            case "awssecretsmanager":
-                from keyturn.stores.aws import AwsStore
+    def _longest_prefix(self, address: Address) -> str | None:
+        return max(filter(address.path.lstrip("/").startswith, self._routes), key=len, default=None)
 
-                return AwsStore(settings)
-            case "sops":
-                from keyturn.stores.sops import SopsStore
-
-                return SopsStore(settings)
-            case "kubernetessecret":
-                from keyturn.stores.kubernetes import KubernetesStore
-
-                # Argo CD's own namespace holds the credentials of every cluster and repository.
-                is_ruled = self._rules.projects or self._rules.namespaces or self._settings.get("AVP_PATH_VALIDATION")
-                return KubernetesStore(settings, None if is_ruled else self._namespace)
-        from keyturn.stores.file import FileStore
-
-        if not settings.get("KEYTURN_SECRETS"):
-            raise InputError("a store of type file needs the setting KEYTURN_SECRETS, which names the file")
-        password_file = settings.get("ANSIBLE_VAULT_PASSWORD_FILE")
-        return FileStore(Path(settings["KEYTURN_SECRETS"]), Path(password_file) if password_file else None)
-
-
-def _ambient_type(settings: Mapping[str, str]) -> str:
-    if named := settings.get("AVP_TYPE", "").strip():
-        return named
-    if settings.get("VAULT_ADDR") or settings.get("VAULT_AGENT_ADDR"):
-        return "vault"
-    return "openbao" if settings.get("BAO_ADDR") else ""
-
-
-def _check(route: Route) -> None:
-    if (name := route.type) in _ONLY_IN_AVP:
-        raise InputError(f"Keyturn has no store for AVP's {name} backend; it has {', '.join(_TYPES)}")
-    if name not in _TYPES:
-        raise InputError(f"AVP_TYPE, or a store's type in keyturn.toml, must be one of {', '.join(_TYPES)}")
-    for setting in route.settings:
-        if not re.fullmatch(_TYPES[name], setting):
-            raise InputError(f"keyturn.toml gives {setting} to a store of type {name}, which has no such setting")
-
-
-def _route_settings(route: Route, ambient: Mapping[str, str]) -> dict[str, str]:
-    own = {name: _setting(name, given, ambient) for name, given in route.settings.items()}
-    if any(own[name] != ambient.get(name) for name in _VAULT_ADDRESSES if name in own):
-        # Credentials for one server are not sent to another.
-        ambient = {name: text for name, text in ambient.items() if not name.startswith(("VAULT_", "BAO_", "AVP_"))}
-    return {**ambient, **own}
-
-
-def _setting(name: str, given: str | int | Indirect, ambient: Mapping[str, str]) -> str:
-    if not isinstance(given, Indirect):
-        return str(given).lower() if isinstance(given, bool) else str(given)
-    if given.file:
-        return files.read_text(Path(given.file)).rstrip("\r\n")
-    if given.env not in ambient:
-        raise InputError(f"keyturn.toml takes {name} from a variable that is not set")
-    return ambient[given.env]
-
-
-def with_bao_names(settings: Mapping[str, str]) -> dict[str, str]:
-    """As in OpenBao's own client, BAO_X outranks VAULT_X."""
-    return {**settings, **{f"VAULT_{name[4:]}": text for name, text in settings.items() if name.startswith("BAO_")}}
+    def _is_version_ignored(self, address: Address) -> bool:
+        # An object's own kv-version annotation outranks the store's setting.
+        if not address.version or address.kv_version:
+            return False
+        prefix = self._longest_prefix(address)
+        return prefix is not None and ignores_versions(self._routes[prefix], self._settings)

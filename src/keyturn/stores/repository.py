@@ -1,4 +1,7 @@
-"""The bound on files that an input may name."""
+"""Keeps the files that an input names inside the repository that the input came from.
+
+Under Argo CD a tenant writes the input, and must not be able to name the plugin's own files or another tenant's.
+"""
 
 import os
 from pathlib import Path, PurePosixPath
@@ -10,20 +13,25 @@ _PLUGIN_WORK_FOLDER = "_cmp_server"
 
 
 def repository_root() -> Path:
-    """The top of the repository that the working folder is in, or else the working folder."""
+    """Return the top of the repository that holds the working folder, or else the working folder itself."""
     here = Path.cwd()
     upwards = [here, *here.parents]
     if not under_argocd():
         return next((folder for folder in upwards if os.path.lexists(folder / ".git")), here)
-    # Looked for first, because with manifest-generate-paths Argo CD sends only a part of the repository.
+    # The unpacked folder is looked for first, because with manifest-generate-paths Argo CD sends only a part of the
+    # repository, and the source path would then lead too far up.
     if unpacked := [folder for folder in upwards if folder.parent.name == _PLUGIN_WORK_FOLDER]:
         return unpacked[-1]
     steps = PurePosixPath(os.path.normpath(os.environ.get("ARGOCD_APP_SOURCE_PATH", "")).lstrip("/")).parts
-    return upwards[len(steps)] if steps and here.parts[-len(steps) :] == steps else here
+    is_in_source_path = bool(steps) and here.parts[-len(steps) :] == steps
+    return upwards[len(steps)] if is_in_source_path else here
 
 
 def inside(root: Path, name: str) -> Path | None:
-    """The file that a name stands for from the working folder, with links followed, if that is under `root`."""
+    """Return the file that a name leads to, with links followed, or None if that file is not under `root`.
+
+    A relative name starts at the working folder.
+    """
     if "\0" in name:
         return None
     file = Path(os.path.realpath(name))

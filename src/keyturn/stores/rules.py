@@ -1,4 +1,7 @@
-"""Who may read which paths."""
+"""Path rules, with which an administrator limits what each tenant may read from a shared store.
+
+The rules are the `[paths]` table of keyturn.toml and AVP_PATH_VALIDATION. They are checked before a store is asked.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -10,19 +13,23 @@ from keyturn.errors import InputError
 # A single star ends wherever a path's step, a Secret's namespace or a URL's host does.
 _WILDCARDS = {"**": ".*", "*": r"[^/:?#\\]*"}
 _SPECIAL = re.compile(r"(\*\*?|\{project\}|\{namespace\})")
-# Longer than any store allows; it bounds the time that a pattern takes.
-_MAX_PATH = 2048
+# This is longer than any store allows, and bounds the time that a pattern takes to match.
+_MAX_PATH_LENGTH = 2048
 
 
 class ForbiddenError(InputError):
-    """The administrator's rules do not allow the path. The store was not asked, so this says nothing of it."""
+    """The administrator's rules do not allow the path. The store was not asked, so the secret may or may not exist."""
 
 
 def matches(text: str, patterns: Iterable[str], *, project: str | None, namespace: str | None) -> bool:
-    """`*` stands for one part of a path, and `**` for anything. With an unknown name, nothing matches."""
+    """Whether any of the patterns matches the whole text.
+
+    In a pattern, `*` stands for one part of a path, `**` for anything, and `{project}` and `{namespace}` for the given
+    names. A pattern that uses a name which is not given matches nothing.
+    """
     names = {"{project}": project, "{namespace}": namespace}
     parts = _WILDCARDS | {variable: re.escape(name) if name else "(?!)" for variable, name in names.items()}
-    return len(text) <= _MAX_PATH and any(
+    return len(text) <= _MAX_PATH_LENGTH and any(
         re.fullmatch("".join(parts.get(part) or re.escape(part) for part in _SPECIAL.split(pattern)), text)
         for pattern in patterns
     )
@@ -31,27 +38,29 @@ def matches(text: str, patterns: Iterable[str], *, project: str | None, namespac
 def check_path(path: str, rules: PathRules, *, project: str | None = None, namespace: str | None = None) -> None:
     """Raise ForbiddenError unless the rules for this project and for this namespace both allow the path.
 
-    None leaves that kind of rule out, as for a reader that belongs to no project.
+    A project or namespace of None skips that kind of rule, as for a SecretSync, which belongs to no project. A table
+    that keyturn.toml does not have sets no limit, so a caller who needs a limit must check that the table exists.
     """
     for kind, table, name in (("project", rules.projects, project), ("namespace", rules.namespaces, namespace)):
         if table is not None and name is not None:
-            _check_plain(path)
+            _refuse_dot_parts(path)
             if not matches(path, [*table.get(name, ()), *table.get("*", ())], project=project, namespace=namespace):
                 raise ForbiddenError(f'{kind} "{name}" may not read {path}: see [paths.{kind}s] in keyturn.toml')
 
 
 def check_validation(path: str, settings: Mapping[str, str]) -> None:
-    """AVP_PATH_VALIDATION, which here must match from the path's start."""
+    """Raise ForbiddenError if AVP_PATH_VALIDATION is set and does not match from the start of the path."""
     if not (pattern := settings.get("AVP_PATH_VALIDATION")):
         return
     if (allowed := go.regex(pattern)) is None:
         raise InputError("AVP_PATH_VALIDATION is not a valid RE2 pattern")
-    _check_plain(path)
+    _refuse_dot_parts(path)
     if not allowed.match(path):
         hint = "; the pattern must match from the path's start" if allowed.search(path) else ""
         raise ForbiddenError(f"AVP_PATH_VALIDATION does not allow {path}{hint}")
 
 
-def _check_plain(path: str) -> None:
+def _refuse_dot_parts(path: str) -> None:
+    """Refuse a path such as `team/../other`, which would match one team's pattern and name another's secret."""
     if {".", ".."} & set(path.split("/")):
         raise ForbiddenError(f"where path rules hold, {path} may not have . or .. as a part")

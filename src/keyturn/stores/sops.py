@@ -1,4 +1,7 @@
-"""Files encrypted with SOPS, opened by the real program. A path is a file's, and a key is one at its top level."""
+"""The store of type `sops`, which runs the `sops` program to decrypt a file.
+
+A path is the name of a file, and a key is one of that file's top-level keys.
+"""
 
 import os
 import subprocess
@@ -10,10 +13,10 @@ from keyturn.stores.json_fields import MALFORMED, fields_of, members_of
 from keyturn.stores.repository import inside, repository_root
 from keyturn.stores.store import Address, NotFoundError, Secret, Store, UnavailableError, refuse_version
 
-_SECONDS = 45
+_TIMEOUT_SECONDS = 45
 _FORMATS = {".json": "json", ".env": "dotenv", ".ini": "ini"}
-# By exit status, since its messages can quote the file.
-_CAUSES = {
+# The messages of sops can quote the file, so only its exit status is used.
+_CAUSE_BY_EXIT_STATUS = {
     128: "none of its keys is available (for age, set SOPS_AGE_KEY_FILE; "
     "if Vault holds one, VAULT_ADDR or SOPS_HC_VAULT_ALLOWLIST must name it)",
     **dict.fromkeys((24, 25, 51, 52), "it was changed after it was encrypted"),
@@ -21,6 +24,8 @@ _CAUSES = {
 
 
 class SopsStore(Store):
+    """Reads SOPS files that are inside the repository, or inside KEYTURN_SOPS_ROOT if that is set."""
+
     def __init__(self, settings: Mapping[str, str]) -> None:
         self._root = Path(root) if (root := settings.get("KEYTURN_SOPS_ROOT")) else repository_root()
         # A file names the Vault that holds its key, and sops would send VAULT_TOKEN to any that it names.
@@ -35,29 +40,29 @@ class SopsStore(Store):
             raise InputError(f"the SOPS file {address.path} is outside the repository, or KEYTURN_SOPS_ROOT if set")
         if not os.path.isfile(file):  # noqa: PTH113 - Path's raises on a name that is too long.
             raise NotFoundError(f"there is no SOPS file {address.path}")
-        kind = _FORMATS.get(Path(address.path).suffix.lower(), "yaml")
+        file_format = _FORMATS.get(Path(address.path).suffix.lower(), "yaml")
         command = [
             "sops",
             "--config",
             os.devnull,
             "--decrypt",
             "--input-type",
-            kind,
+            file_format,
             "--output-type",
             "json",
             str(file),
         ]
         try:
             done = subprocess.run(
-                command, env=self._environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS
+                command, env=self._environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_SECONDS
             )
         except OSError:
             raise UnavailableError("cannot run sops: install it, and put it on PATH") from None
         except subprocess.TimeoutExpired:
-            raise UnavailableError(f"sops did not open {address.path} within {_SECONDS} s") from None
+            raise UnavailableError(f"sops did not open {address.path} within {_TIMEOUT_SECONDS} s") from None
         if done.returncode:
-            cause = _CAUSES.get(
-                done.returncode, f"it is not {kind} that SOPS encrypted (exit status {done.returncode})"
+            cause = _CAUSE_BY_EXIT_STATUS.get(
+                done.returncode, f"it is not {file_format} that SOPS encrypted (exit status {done.returncode})"
             )
             raise ServiceError(f"sops cannot open {address.path}: {cause}")
         try:

@@ -1,4 +1,8 @@
-"""Reading secrets from Vault. A path is the API's, so KV 2 paths hold /data/, and any readable endpoint will do."""
+"""The stores of type `vault` and `openbao`.
+
+A path is the one in Vault's HTTP API, so a KV 2 path holds `/data/`. Any other readable endpoint works too, including
+those that issue a credential with a lease at each read.
+"""
 
 import re
 from collections.abc import Mapping
@@ -9,97 +13,159 @@ import msgspec
 
 from keyturn.errors import InputError, KeyturnError, ServiceError
 from keyturn.stores.json_fields import MALFORMED, Members, fields_of, members_of
-from keyturn.stores.once import Once
+from keyturn.stores.once import OnceCache
+from keyturn.stores.protocols import LeasingStore, MultiTenantStore, VersionedStore
 from keyturn.stores.store import Address, NotFoundError, Secret, Store, UnavailableError
-from keyturn.stores.vault.api import Answer, Api
-from keyturn.stores.vault.login import Login, credentials
+from keyturn.stores.vault.client import VaultClient, VaultResponse
+from keyturn.stores.vault.login import VaultLogin, read_credentials, service_account_login
 
+# The body of Vault's own 404 for a missing secret. A 404 for a missing mount lists an error.
 _NO_SUCH_SECRET = re.compile(rb'\s*\{\s*"errors":\s*\[\s*\]\s*\}\s*')
 
 
-class _Read(msgspec.Struct):
+class _ReadResponse(msgspec.Struct):
     data: Members
     lease_id: str = ""
 
 
-class _Metadata(msgspec.Struct):
+class _VersionMetadata(msgspec.Struct):
     version: int
     created_time: str
 
 
-class _VaultSecret(Secret):
-    """One answer, which KV 1 and KV 2 read differently: the second has its keys one level down, under `data`."""
+class _SecretMetadata(msgspec.Struct):
+    current_version: int
 
-    def __init__(self, members: Members, kv_version: str | None, default: str | None) -> None:
-        self._members, self._default = members, default
+
+class _MetadataResponse(msgspec.Struct):
+    data: _SecretMetadata
+
+
+class _VaultSecret(Secret):
+    """The data of one response. KV 1 has the keys at its top level, and KV 2 has them under `data`."""
+
+    def __init__(self, members: Members, kv_version: str | None, default_kv_version: str | None) -> None:
+        self._members, self._default_kv_version = members, default_kv_version
         version = None
-        nested = bytes(members.get("data", b"")).startswith(b"{")
-        if nested and "metadata" in members:
+        is_nested = bytes(members.get("data", b"")).startswith(b"{")
+        if is_nested and "metadata" in members:
             with suppress(msgspec.ValidationError):
-                version = str(msgspec.json.decode(members["metadata"], type=_Metadata).version)
-        # Unless told, go by the answer's shape: asking for the engine's version would need another permission.
-        match kv_version or default:
+                version = str(msgspec.json.decode(members["metadata"], type=_VersionMetadata).version)
+        # If no KV version is given, the response's shape decides. Asking the engine would need another permission.
+        match kv_version or default_kv_version:
             case None | "":
-                nested = version is not None
+                is_nested = version is not None
             case "1":
-                nested = False
+                is_nested = False
             case "2":
                 pass
             case _:
                 raise InputError("the KV version must be 1 or 2")
-        super().__init__(fields_of(members_of(members["data"]) if nested else members), version)
+        super().__init__(fields_of(members_of(members["data"]) if is_nested else members), version)
 
     def as_kv(self, kv_version: str | None) -> Secret:
-        return _VaultSecret(self._members, kv_version, self._default) if kv_version else self
+        return _VaultSecret(self._members, kv_version, self._default_kv_version) if kv_version else self
 
 
-class VaultStore(Store):
-    def __init__(self, settings: Mapping[str, str], login: Login | None = None) -> None:
-        """`login` stands in for the credentials of the settings."""
+class VaultStore(Store, VersionedStore, LeasingStore, MultiTenantStore):
+    """Reads from one Vault. It logs in at the first read, and revokes that login when it is closed."""
+
+    def __init__(self, settings: Mapping[str, str], login: VaultLogin | None = None) -> None:
+        """A `login` is used in place of the credentials in the settings."""
+        settings = self._with_vault_names(settings)
         self._kv_version = settings.get("AVP_KV_VERSION", "").strip()
         if self._kv_version not in ("", "1", "2"):
             raise InputError("AVP_KV_VERSION must be 1 or 2")
-        self.api = Api(settings)
-        self.credentials = login or credentials(settings)
-        self._logins: Once[Login, str] = Once(lambda login: login.token(self.api))
-        # By path, the ids of the leases that reads have made.
-        self.leases: dict[str, str] = {}
+        self.client = VaultClient(settings)
+        # Either the user's own token, which is never revoked, or the way to get a token.
+        self.credentials = login or read_credentials(settings)
+        self._tokens: OnceCache[VaultLogin, str] = OnceCache(lambda login: login.log_in(self.client))
+        # The path of each lease that a read has made, by the lease's id.
+        self._leases: dict[str, str] = {}
+
+    @staticmethod
+    def _with_vault_names(settings: Mapping[str, str]) -> dict[str, str]:
+        """Return a copy of the settings in which each has the name that Vault's own client uses."""
+        return dict(settings)
+
+    @classmethod
+    def for_service_account(cls, settings: Mapping[str, str], *, role: str, token: str, advice: str) -> Store:
+        settings = cls._with_vault_names(settings)
+        # An agent may put its own token in place of the tenant's.
+        if settings.pop("VAULT_AGENT_ADDR", None) and not settings.get("VAULT_ADDR"):
+            raise InputError("a ServiceAccount logs in to Vault itself and not to an agent, so it needs VAULT_ADDR")
+        # This is not `cls`, because OpenBaoStore would bring the agent back from BAO_AGENT_ADDR.
+        return VaultStore(settings, service_account_login(settings, role, token, advice))
+
+    def exposes_own_login(self, path: str) -> bool:
+        # The path may start with a Vault namespace, and the client drops its empty parts.
+        return "/auth/token/" in "/".join(["", *filter(None, path.split("/"))])
 
     def token(self) -> str:
-        """Logs in when first asked."""
-        return self.credentials if isinstance(self.credentials, str) else self._logins(self.credentials)
+        """Return the token for requests, and log in first if that has not happened yet."""
+        return self.credentials if isinstance(self.credentials, str) else self._tokens.get(self.credentials)
 
     def read(self, address: Address) -> Secret:
         if address.version is not None and not re.fullmatch(r"[0-9]{1,9}", address.version):
             raise InputError(f"the version of {address.path} must be a number")
         query = f"version={address.version}" if address.version else ""
-        answer = self.api.call("GET", address.path, self.token(), query=query)
+        answer = self.client.call("GET", address.path, self.token(), query=query)
         if answer.status != HTTPStatus.OK:
             raise self.refusal(address, answer)
         try:
-            read = msgspec.json.decode(answer.body, type=_Read)
+            read = msgspec.json.decode(answer.body, type=_ReadResponse)
             if read.lease_id:
-                self.leases[address.path] = read.lease_id
+                self._leases[read.lease_id] = address.path
             secret = _VaultSecret(read.data, address.kv_version, self._kv_version)
         except MALFORMED:
             raise ServiceError(
-                f"the answer of {self.api.name} for {address} is not a secret; check VAULT_ADDR"
+                f"the answer of {self.client.name} for {address} is not a secret; check VAULT_ADDR"
             ) from None
         # Version 0 is Vault's name for the latest.
         if int(address.version or 0) and secret.version is None:
             raise InputError(f"{address.path} is not in a KV 2 engine, so it has no versions")
         return secret
 
-    def close(self) -> None:
-        # Revoking a token revokes its leases, and with them the credentials that were just read.
-        if not self.leases:
-            for token in self._logins.made.values():
-                with suppress(KeyturnError):
-                    self.api.call("POST", "auth/token/revoke-self", token, patient=False)
-        self.api.close()
+    def latest_version(self, address: Address) -> str | None:
+        mount, is_kv2, name = address.path.partition("/data/")
+        is_pinned = address.version not in (None, "0")
+        if is_pinned or not is_kv2:
+            return None
+        metadata = Address(f"{mount}/metadata/{name}")
+        answer = self.client.call("GET", metadata.path, self.token())
+        # The usual message for this refusal advises to add /data/, which would be wrong here.
+        if answer.status == HTTPStatus.FORBIDDEN and b"invalid token" not in answer.body:
+            raise ServiceError(f"{self.client.name} denied access to {metadata}: the token needs read on that path")
+        if answer.status != HTTPStatus.OK:
+            raise self.refusal(metadata, answer)
+        try:
+            version = msgspec.json.decode(answer.body, type=_MetadataResponse).data.current_version
+        except MALFORMED:
+            return None
+        return str(version) if version else None
 
-    def refusal(self, address: Address, answer: Answer) -> KeyturnError:
-        (status, body), name = answer, self.api.name
+    def leased_paths(self) -> set[str]:
+        return set(self._leases.values())
+
+    def revoke_leases(self) -> None:
+        # The leases of a login need no request, since they end when `close` revokes its token.
+        if isinstance(self.credentials, str):
+            for lease_id in self._leases:
+                with suppress(KeyturnError):
+                    self.client.call("POST", "sys/leases/revoke", self.token(), {"lease_id": lease_id}, is_cleanup=True)
+        self._leases.clear()
+
+    def close(self) -> None:
+        # A token with leases is left to expire. Revoking it would also revoke the credentials that were just read.
+        if not self._leases:
+            for token in self._tokens.results():
+                with suppress(KeyturnError):
+                    self.client.call("POST", "auth/token/revoke-self", token, is_cleanup=True)
+        self.client.close()
+
+    def refusal(self, address: Address, answer: VaultResponse) -> KeyturnError:
+        """Return the error for a read that Vault did not answer with 200. Vault's own message is not passed on."""
+        (status, body), name = answer, self.client.name
         add_data = "a KV 2 path needs /data/ after the mount's name"
         if status == HTTPStatus.NOT_FOUND:
             if b"versioned K/V" in body:
@@ -117,3 +183,12 @@ class VaultStore(Store):
             hint = "" if "/data/" in address.path else f" ({add_data})"
             return ServiceError(f"{name} denied access to {address}: the token needs read on that path{hint}")
         return ServiceError(f"{name} answered HTTP {status} for {address}")
+
+
+class OpenBaoStore(VaultStore):
+    """Reads from OpenBao. As in OpenBao's own client, a setting named BAO_X outranks VAULT_X."""
+
+    @staticmethod
+    def _with_vault_names(settings: Mapping[str, str]) -> dict[str, str]:
+        own = {name.replace("BAO_", "VAULT_", 1): text for name, text in settings.items() if name.startswith("BAO_")}
+        return {**settings, **own}

@@ -1,7 +1,10 @@
-"""Dynamic credentials. Each lease has a token of its own, so that it can be revoked before its id is known.
+"""Issues and revokes dynamic credentials, such as those of Vault's database engine.
 
-Vault revokes a token's leases with it, but in the background. It ends a child token with its parent, whatever TTL the
-child shows.
+Each credential is issued with a token that is made for it alone. A rotation records that token's accessor first, so it
+can revoke the credential even if it was interrupted before it learned the lease's id.
+
+Vault revokes a token's leases with the token, but does so in the background. It also ends a child token with its
+parent, whatever TTL the child shows.
 """
 
 import math
@@ -17,12 +20,13 @@ from keyturn.stores.store import UnavailableError
 from keyturn.stores.vault.place import Place
 from keyturn.values import Value
 
-_CREATE = "auth/token/create"
-_LOOKUP = "auth/token/lookup-self"
-_REVOKE = "auth/token/revoke-accessor"
-_LEASES = "sys/leases/lookup"
-# Until it has its lease, so that a token which nobody came back for ends by itself.
-_FIRST_TTL = "5m"
+_CREATE_TOKEN = "auth/token/create"
+_LOOK_UP_TOKEN = "auth/token/lookup-self"
+_REVOKE_TOKEN = "auth/token/revoke-accessor"
+_LOOK_UP_LEASE = "sys/leases/lookup"
+# A new token lives this long until it is given a lease, so that the token of an interrupted rotation ends by itself.
+_INITIAL_TTL = "5m"
+# A token is renewed to outlive its lease by this much.
 _MARGIN_SECONDS = 60
 
 
@@ -33,10 +37,11 @@ class _Token(msgspec.Struct):
 
     @property
     def seconds(self) -> float:
+        """The time that the token has left, which is infinite if it never expires."""
         return self.ttl if self.expire_time else math.inf
 
 
-class _LookedUp(msgspec.Struct):
+class _LookupResponse(msgspec.Struct):
     data: _Token
 
 
@@ -44,11 +49,11 @@ class _Auth(msgspec.Struct):
     client_token: str
 
 
-class _Created(msgspec.Struct):
+class _CreateResponse(msgspec.Struct):
     auth: _Auth
 
 
-class _Leased(msgspec.Struct):
+class _LeaseResponse(msgspec.Struct):
     lease_id: str
     lease_duration: int
     data: Members
@@ -56,45 +61,52 @@ class _Leased(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Owner:
+    """The token that one lease belongs to. Revoking the token revokes the lease."""
+
     token: str = field(repr=False)
-    # Enough to revoke the token, and of no use for acting as it.
+    # The accessor is enough to revoke the token but cannot be used to act as it, so it is safe to store.
     accessor: str
 
 
 @dataclass(frozen=True)
 class Issued:
+    """A credential that Vault has just issued, with its lease."""
+
     lease_id: str
     fields: dict[str, Value]
     lease_seconds: float
-    # Until the token behind the lease expires.
+    # The time until the lease's token, or that token's parent, expires. The lease ends then at the latest.
     token_seconds: float
 
 
 def check_rights(place: Place) -> None:
-    creates = {_CREATE: "update"} if isinstance(place.store.credentials, str) else {}
-    place.require({place.path: "read", _REVOKE: "update", _LEASES: "update", **creates})
+    """Raise unless the store's token can issue a credential at this path, and later revoke it and see it end."""
+    creates = {_CREATE_TOKEN: "update"} if isinstance(place.store.credentials, str) else {}
+    place.require({place.path: "read", _REVOKE_TOKEN: "update", _LOOK_UP_LEASE: "update", **creates})
     if not _look_up(place, place.store.token()).accessor:
         raise InputError("a batch token cannot be revoked, and neither can its leases with it; use a service token")
 
 
 def new_owner(place: Place) -> Owner:
+    """Create the token for one new lease: a child of the user's token, or else a login of its own."""
     credentials = place.store.credentials
     if isinstance(credentials, str):
-        answer = place.post(_CREATE, {"display_name": "keyturn", "ttl": _FIRST_TTL})
-        token = place.decode(answer, _Created, _CREATE).auth.client_token
+        answer = place.post(_CREATE_TOKEN, {"display_name": "keyturn", "ttl": _INITIAL_TTL})
+        token = place.decode(answer, _CreateResponse, _CREATE_TOKEN).auth.client_token
     else:
-        token = credentials.token(place.store.api)
+        token = credentials.log_in(place.store.client)
     return Owner(token, _look_up(place, token).accessor)
 
 
 def issue(place: Place, owner: Owner) -> Issued:
-    answer = place.store.api.call("GET", place.path, owner.token, once=True)
+    """Have Vault issue a credential to `owner`, and extend that token's life to cover the lease."""
+    answer = place.store.client.call("GET", place.path, owner.token, idempotent=False)
     if answer.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND):
-        raise InputError(f"{place.store.api.name} issues nothing at {place.path}; check the mount and the role")
-    leased = place.decode(answer, _Leased, place.path)
+        raise InputError(f"{place.store.client.name} issues nothing at {place.path}; check the mount and the role")
+    leased = place.decode(answer, _LeaseResponse, place.path)
     if not leased.lease_id:
         raise InputError(f"{place.path} gives no lease; name a dynamic role, such as database/creds/app")
-    # If this is refused or capped, the look-up shows it.
+    # The response is not checked. If Vault refuses or caps the renewal, the look-up below shows the shorter life.
     place.post("auth/token/renew-self", {"increment": leased.lease_duration + _MARGIN_SECONDS}, owner.token)
     parents = [place.store.credentials] if isinstance(place.store.credentials, str) else []
     seconds = min(_look_up(place, token).seconds for token in (owner.token, *parents))
@@ -103,26 +115,29 @@ def issue(place: Place, owner: Owner) -> Issued:
 
 
 def revoke(place: Place, accessor: str) -> None:
-    """It may have been revoked already. `is_live` tells when its lease has gone."""
-    answer = place.post(_REVOKE, {"accessor": accessor})
+    """Revoke the token with this accessor, if it still exists. `is_live` tells when its lease has ended too."""
+    answer = place.post(_REVOKE_TOKEN, {"accessor": accessor})
     if answer.status >= HTTPStatus.BAD_REQUEST and b"invalid accessor" not in answer.body:
-        raise place.failure(answer, _REVOKE)
+        raise place.failure(answer, _REVOKE_TOKEN)
 
 
 def hasten(place: Place, lease_id: str) -> None:
-    """After a failure Vault waits ever longer, and gives up at the sixth. A token that may ask has it try now."""
+    """Ask Vault to try revoking a lease again now. This has no effect if the token lacks the right.
+
+    Left alone, Vault waits longer after each failed revocation, and gives up after the sixth.
+    """
     path = f"sys/leases/revoke/{place.path}/{lease_id.rpartition('/')[2]}"
     with suppress(UnavailableError):
-        place.store.api.call("POST", path, place.store.token(), {"sync": True}, once=True)
+        place.store.client.call("POST", path, place.store.token(), {"sync": True}, idempotent=False)
 
 
 def is_live(place: Place, lease_id: str) -> bool:
-    """Vault keeps a lease until the database has dropped its user."""
-    answer = place.post(_LEASES, {"lease_id": lease_id})
+    """Whether the lease still exists. Vault keeps a lease until the database has dropped its user."""
+    answer = place.post(_LOOK_UP_LEASE, {"lease_id": lease_id})
     if answer.status != HTTPStatus.OK and b"invalid lease" not in answer.body:
-        raise place.failure(answer, _LEASES)
+        raise place.failure(answer, _LOOK_UP_LEASE)
     return answer.status == HTTPStatus.OK
 
 
 def _look_up(place: Place, token: str) -> _Token:
-    return place.decode(place.store.api.call("GET", _LOOKUP, token), _LookedUp, _LOOKUP).data
+    return place.decode(place.store.client.call("GET", _LOOK_UP_TOKEN, token), _LookupResponse, _LOOK_UP_TOKEN).data

@@ -1,4 +1,7 @@
-"""Getting a token, by AVP's settings. None is kept on disk, where a run for another role could pick it up."""
+"""Logging in to Vault, with the methods and settings of argocd-vault-plugin.
+
+No token is kept on disk, where a run for another role could pick it up.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,7 +14,7 @@ from keyturn.errors import InputError
 from keyturn.manifests import files
 from keyturn.stores.json_fields import MALFORMED
 from keyturn.stores.store import UnavailableError
-from keyturn.stores.vault.api import Api, header_setting
+from keyturn.stores.vault.client import VaultClient, header_setting
 
 _POD_TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token"
 
@@ -25,44 +28,57 @@ class _LoggedIn(msgspec.Struct):
 
 
 @dataclass(frozen=True, eq=False)
-class Login:
+class VaultLogin:
+    """The request that gets a token from one of Vault's auth methods."""
+
     method: str
     path: str
     body: Mapping[str, str] = field(repr=False)
-    # The settings that a refusal is most likely about.
-    suspects: str
+    # What the user should check if Vault refuses the login.
+    advice: str
 
-    def token(self, api: Api) -> str:
-        status, body = api.call("POST", self.path, body=self.body)
+    def log_in(self, client: VaultClient) -> str:
+        """Return a new token. Raises UnavailableError if Vault gives none."""
+        status, body = client.call("POST", self.path, body=self.body)
         if status != HTTPStatus.OK:
             raise UnavailableError(
-                f"{api.name} refused the {self.method} login at {self.path} (HTTP {status}): check {self.suspects}"
+                f"{client.name} refused the {self.method} login at {self.path} (HTTP {status}): check {self.advice}"
             )
         try:
             if token := msgspec.json.decode(body, type=_LoggedIn).auth.client_token:
                 return token
         except MALFORMED:
             pass
-        raise UnavailableError(f"{api.name} gave no token for the {self.method} login; it may want a second factor")
+        raise UnavailableError(f"{client.name} gave no token for the {self.method} login; it may want a second factor")
 
 
-def login_path(mount: str) -> str:
+def _login_path(mount: str) -> str:
+    """Return the login endpoint of an auth method, whose mount may be written with or without `auth/`."""
     mount = mount.strip().strip("/")
     return f"{mount}/login" if "auth" in mount.split("/") else f"auth/{mount}/login"
 
 
-def credentials(settings: Mapping[str, str]) -> str | Login:
-    """A token, or the way to get one."""
+def service_account_login(settings: Mapping[str, str], role: str, token: str, advice: str) -> VaultLogin:
+    """Return the login to a role of Vault's Kubernetes auth method, with a ServiceAccount's token."""
+    # AVP_MOUNT_PATH belongs to the settings' own login, which may use another method.
+    uses_kubernetes_auth = settings.get("AVP_AUTH_TYPE", "").strip() == "k8s"
+    shared_mount = settings.get("AVP_MOUNT_PATH") if uses_kubernetes_auth else None
+    mount = settings.get("AVP_K8S_MOUNT_PATH") or shared_mount or "kubernetes"
+    return VaultLogin("k8s", _login_path(mount), {"role": role, "jwt": token}, advice)
+
+
+def read_credentials(settings: Mapping[str, str]) -> str | VaultLogin:
+    """Return the token that the settings hold, or the login that AVP_AUTH_TYPE chooses. Vault is not called."""
     method = settings.get("AVP_AUTH_TYPE", "").strip() or "token"
 
-    def needed(name: str) -> str:
+    def required(name: str) -> str:
         if not settings.get(name, "").strip():
             raise InputError(f"the {method} login to Vault needs {name}")
         # Of these, only a password can end in a space.
         return settings[name] if name == "AVP_PASSWORD" else settings[name].strip()
 
-    def path(default: str, setting: str = "AVP_MOUNT_PATH") -> str:
-        return login_path(settings.get(setting) or settings.get("AVP_MOUNT_PATH") or default)
+    def path(default_mount: str) -> str:
+        return _login_path(settings.get("AVP_MOUNT_PATH") or default_mount)
 
     match method:
         case "token":
@@ -70,16 +86,21 @@ def credentials(settings: Mapping[str, str]) -> str | Login:
                 return token
             raise InputError("VAULT_TOKEN is not set; set it, choose a login with AVP_AUTH_TYPE, or use a secrets file")
         case "approle":
-            body = {"role_id": needed("AVP_ROLE_ID"), "secret_id": needed("AVP_SECRET_ID")}
-            return Login(method, path("approle"), body, "AVP_ROLE_ID, AVP_SECRET_ID and AVP_MOUNT_PATH")
+            body = {"role_id": required("AVP_ROLE_ID"), "secret_id": required("AVP_SECRET_ID")}
+            return VaultLogin(method, path("approle"), body, "AVP_ROLE_ID, AVP_SECRET_ID and AVP_MOUNT_PATH")
         case "github":
-            body = {"token": needed("AVP_GITHUB_TOKEN")}
-            return Login(method, path("github"), body, "AVP_GITHUB_TOKEN and AVP_MOUNT_PATH")
+            body = {"token": required("AVP_GITHUB_TOKEN")}
+            return VaultLogin(method, path("github"), body, "AVP_GITHUB_TOKEN and AVP_MOUNT_PATH")
         case "userpass":
-            user, body = needed("AVP_USERNAME"), {"password": needed("AVP_PASSWORD")}
-            return Login(method, f"{path('userpass')}/{user}", body, "AVP_USERNAME, AVP_PASSWORD and AVP_MOUNT_PATH")
+            user, body = required("AVP_USERNAME"), {"password": required("AVP_PASSWORD")}
+            return VaultLogin(
+                method, f"{path('userpass')}/{user}", body, "AVP_USERNAME, AVP_PASSWORD and AVP_MOUNT_PATH"
+            )
         case "k8s":
-            role, jwt = needed("AVP_K8S_ROLE"), files.read_text(Path(settings.get("AVP_K8S_TOKEN_PATH") or _POD_TOKEN))
-            suspects = "AVP_K8S_ROLE, the ServiceAccounts bound to it, and AVP_K8S_MOUNT_PATH"
-            return Login(method, path("kubernetes", "AVP_K8S_MOUNT_PATH"), {"role": role, "jwt": jwt.strip()}, suspects)
+            role, jwt = (
+                required("AVP_K8S_ROLE"),
+                files.read_text(Path(settings.get("AVP_K8S_TOKEN_PATH") or _POD_TOKEN)),
+            )
+            advice = "AVP_K8S_ROLE, the ServiceAccounts bound to it, and AVP_K8S_MOUNT_PATH"
+            return service_account_login(settings, role, jwt.strip(), advice)
     raise InputError("AVP_AUTH_TYPE must be token, approle, k8s, userpass or github")

@@ -1,4 +1,4 @@
-"""One path in one Vault, for work that goes beyond reading it."""
+"""One path in one Vault, opened for a rotation. `writes` and `leases` make their requests through it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -12,7 +12,7 @@ from keyturn.errors import InputError, ServiceError
 from keyturn.stores.json_fields import MALFORMED
 from keyturn.stores.registry import NoStoreError, Stores
 from keyturn.stores.store import Address, Store
-from keyturn.stores.vault.api import Answer
+from keyturn.stores.vault.client import VaultResponse
 from keyturn.stores.vault.kv import VaultStore
 
 _T = TypeVar("_T")
@@ -24,38 +24,56 @@ class _Capabilities(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Place:
+    """A path, as Vault knows it, together with the store that serves the path."""
+
     store: VaultStore
     path: str
 
-    def post(self, path: str, body: Any = None, token: str = "") -> Answer:
-        return self.store.api.call("POST", path, token or self.store.token(), body or {})
+    def post(self, path: str, body: Any = None, token: str = "") -> VaultResponse:
+        """Send a POST to any path of the same Vault, with the store's token unless another is given."""
+        return self.store.client.call("POST", path, token or self.store.token(), body or {})
 
-    def decode(self, answer: Answer, shape: type[_T], path: str) -> _T:
+    def decode(self, answer: VaultResponse, shape: type[_T], path: str) -> _T:
+        """Return a response's body as `shape`. Raises ServiceError, naming `path`, for a failure or another shape."""
         if answer.status != HTTPStatus.OK:
             raise self.failure(answer, path)
         try:
             return msgspec.json.decode(answer.body, type=shape)
         except MALFORMED:
-            raise ServiceError(f"the answer of {self.store.api.name} for {path} is not of the expected form") from None
+            raise ServiceError(
+                f"the answer of {self.store.client.name} for {path} is not of the expected form"
+            ) from None
 
-    def failure(self, answer: Answer, path: str) -> ServiceError:
-        name = self.store.api.name
+    def failure(self, answer: VaultResponse, path: str) -> ServiceError:
+        """Return the error for a request to `path` that failed. Vault's own message is not passed on."""
+        name = self.store.client.name
         if answer.status != HTTPStatus.FORBIDDEN:
             return ServiceError(f"{name} answered HTTP {answer.status} for {path}")
         cause = "is invalid or has expired" if b"invalid token" in answer.body else "has no right to it"
         return ServiceError(f"{name} denied access to {path}: the token {cause}")
 
     def require(self, needed: dict[str, str]) -> None:
-        """`needed` gives a capability for each path. Find out now, and not with a credential half rotated."""
+        """Raise ServiceError unless the token has the capability that `needed` gives for each path.
+
+        A rotation calls this before it starts, so that a missing right does not leave a credential half rotated.
+        """
         path = "sys/capabilities-self"
         granted = self.decode(self.post(path, {"paths": list(needed)}), _Capabilities, path).data
-        if missing := [f"{verb} on {at}" for at, verb in needed.items() if not {verb, "root"} & {*granted.get(at, ())}]:
-            raise ServiceError(f"the token for {self.store.api.name} needs {', '.join(missing)}")
+        missing = [
+            f"{capability} on {target}"
+            for target, capability in needed.items()
+            if {capability, "root"}.isdisjoint(granted.get(target, ()))
+        ]
+        if missing:
+            raise ServiceError(f"the token for {self.store.client.name} needs {', '.join(missing)}")
 
 
 @contextmanager
 def opened(open_store: Callable[[], Store], path: str) -> Iterator[Place]:
-    """With a login of its own each time, since a rotation can outlast one."""
+    """Yield the Vault path that a placeholder's path leads to. Raises InputError if another store serves it.
+
+    The stores are opened for this block alone, and so log in afresh, because a rotation can outlast a login.
+    """
     with closing(open_store()) as stores:
         try:
             store, address = stores.route(Address(path)) if isinstance(stores, Stores) else (stores, Address(path))

@@ -1,4 +1,4 @@
-"""Changing some fields of a KV 2 secret, with check-and-set."""
+"""Changes some fields of a KV 2 secret. Every write uses check-and-set, so that no other writer's change is lost."""
 
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -11,7 +11,7 @@ from keyturn.stores.store import Address
 from keyturn.stores.vault.place import Place
 from keyturn.values import Value
 
-_TRIES = 5
+_MAX_CONFLICTS = 5
 
 
 class _Version(msgspec.Struct):
@@ -23,47 +23,53 @@ class _Versioned(msgspec.Struct):
     metadata: _Version
 
 
-class _Read(msgspec.Struct):
+class _ReadResponse(msgspec.Struct):
     data: _Versioned
 
 
-class _Written(msgspec.Struct):
+class _WriteResponse(msgspec.Struct):
     data: _Version
 
 
 def read_strings(place: Place) -> dict[str, Value]:
-    """The fields that can be rotated."""
+    """Return the secret's string fields, which are the only ones that can be rotated."""
     return {name: field.value for name, field in fields_of(_read(place).data).items() if field.type == "string"}
 
 
 def check_writable(place: Place) -> None:
+    """Raise ServiceError unless the token may write a new version of the secret."""
     place.require({place.path: "update"})
 
 
 def swap(place: Place, before: Mapping[str, Value], after: Mapping[str, Value]) -> int:
-    """Gives the version that holds `after`. Other fields stay as they are, even if they change meanwhile."""
-    for _ in range(_TRIES):
+    """Change the given fields from `before` to `after`, and return the version that holds `after`.
+
+    Other fields keep their values, even if they change meanwhile. If the secret already holds `after`, nothing is
+    written, so the call can be repeated. Raises ServiceError if it holds neither.
+    """
+    for _ in range(_MAX_CONFLICTS):
         found = _read(place)
-        held = {name: field.value for name, field in fields_of(found.data).items() if name in after}
-        if held == after:
+        stored = {name: field.value for name, field in fields_of(found.data).items() if name in after}
+        if stored == after:
             return found.metadata.version
-        if held != before:
+        if stored != before:
             raise ServiceError(f"something else changed {', '.join(after)} at {place.path} during the rotation")
         data = {**found.data, **{name: value.reveal().decode() for name, value in after.items()}}
         answer = place.post(place.path, {"data": data, "options": {"cas": found.metadata.version}})
-        if answer.status != HTTPStatus.BAD_REQUEST or b"check-and-set" not in answer.body:
-            return place.decode(answer, _Written, place.path).data.version
+        is_conflict = answer.status == HTTPStatus.BAD_REQUEST and b"check-and-set" in answer.body
+        if not is_conflict:
+            return place.decode(answer, _WriteResponse, place.path).data.version
     raise ServiceError(f"something else keeps writing to {place.path}")
 
 
 def _read(place: Place) -> _Versioned:
     # Reading any other engine's path could issue a credential.
     if "/data/" in place.path:
-        answer = place.store.api.call("GET", place.path, place.store.token())
+        answer = place.store.client.call("GET", place.path, place.store.token())
         if answer.status != HTTPStatus.OK:
             raise place.store.refusal(Address(place.path), answer)
         try:
-            return place.decode(answer, _Read, place.path).data
+            return place.decode(answer, _ReadResponse, place.path).data
         except ServiceError:
             pass
     raise InputError(f"{place.path} is not a KV 2 path, such as kv/data/db; only those have check-and-set")

@@ -15,7 +15,8 @@ def read(tmp_path):
     def read(text, key="pw"):
         (tmp_path / "secrets.yaml").write_text(text)
         (tmp_path / "password").write_text("open\n")
-        field = FileStore(tmp_path / "secrets.yaml", tmp_path / "password").read(Address("db"))[key]
+        names = {"KEYTURN_SECRETS": "secrets.yaml", "ANSIBLE_VAULT_PASSWORD_FILE": "password"}
+        field = FileStore({setting: str(tmp_path / name) for setting, name in names.items()}).read(Address("db"))[key]
         return field.value.reveal(), field.type
 
     return read

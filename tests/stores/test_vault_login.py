@@ -148,14 +148,17 @@ def test_github(logins):
         github.shutdown()
 
 
-def test_report_10_one_role_never_gets_anothers_token(logins, keyturn, tmp_path):
+def test_one_role_never_gets_anothers_token(logins, keyturn, tmp_path):
     logins.enable("approle")
     manifest = f"apiVersion: v1\nkind: Secret\nmetadata: {{name: a}}\nstringData:\n  pw: <path:{logins.path}#pw>\n"
     common = {"HOME": tmp_path, "AVP_TYPE": "vault", "VAULT_TOKEN": None}
     allowed = keyturn("generate", "-", input=manifest, env=common | logins.approle())
     denied = keyturn("generate", "-", input=manifest, env=common | logins.approle("other", ["default"]))
-    assert (allowed.returncode, "right" in allowed.stdout) == (0, True)
-    assert (denied.returncode, denied.stdout, "denied access" in denied.stderr) == (1, "", True)
+    assert allowed.returncode == 0
+    assert "right" in allowed.stdout
+    assert denied.returncode == 1
+    assert denied.stdout == ""
+    assert "denied access" in denied.stderr
     assert list(tmp_path.iterdir()) == []
 
 

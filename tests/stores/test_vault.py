@@ -9,7 +9,7 @@ from keyturn.errors import InputError, ServiceError
 from keyturn.render.pipeline import RenderOptions, render
 from keyturn.stores.registry import Stores
 from keyturn.stores.store import CONCURRENCY, Address, NotFoundError, read_all
-from keyturn.stores.vault import VaultStore
+from keyturn.stores.vault import OpenBaoStore, VaultStore
 
 
 def store(address, token="t", **settings):
@@ -44,23 +44,31 @@ def test_a_path_stays_text(vault, name):
     assert store(vault.address, vault.token).read(Address(f"{vault.kv1}/{name}"))["pw"].value.reveal() == b"right"
 
 
-def test_refusals(vault):
+@pytest.mark.parametrize(
+    ("path", "version", "kind", "cause"),
+    [
+        ("{kv2}/data/none", None, NotFoundError, "has no path"),
+        ("{kv2}/data/gone", None, NotFoundError, "deleted"),
+        ("{kv2}/gone", None, InputError, "needs /data/"),
+        ("{kv1}/db", "1", InputError, "no versions"),
+        ("{kv1}/x/../db", None, InputError, "may not have"),
+        ("no-such-mount/db", None, ServiceError, "no engine"),
+    ],
+)
+def test_an_address_that_cannot_be_served(vault, path, version, kind, cause):
     vault.put(f"{vault.kv1}/db", {"pw": "a"})
     vault.put(f"{vault.kv2}/data/gone", {"pw": "a"})
     vault.request("DELETE", f"{vault.kv2}/data/gone")
+    with pytest.raises(kind, match=cause):
+        store(vault.address, vault.token).read(Address(path.format(kv1=vault.kv1, kv2=vault.kv2), version))
+
+
+def test_a_token_without_the_right_is_told_from_an_expired_one(vault):
     weak = vault.request("POST", "auth/token/create", json={"policies": ["default"], "ttl": "1m"})["auth"]
-    for token, address, kind, cause in [
-        (vault.token, Address(f"{vault.kv2}/data/none"), NotFoundError, "has no path"),
-        (vault.token, Address(f"{vault.kv2}/data/gone"), NotFoundError, "deleted"),
-        (vault.token, Address(f"{vault.kv2}/gone"), InputError, "needs /data/"),
-        (vault.token, Address(f"{vault.kv1}/db", "1"), InputError, "no versions"),
-        (vault.token, Address(f"{vault.kv1}/x/../db"), InputError, "may not have"),
-        (weak["client_token"], Address(f"{vault.kv1}/db"), ServiceError, "needs read on that path"),
-        (vault.token, Address("no-such-mount/db"), ServiceError, "no engine"),
-        ("expired", Address(f"{vault.kv1}/db"), ServiceError, "invalid or has expired"),
-    ]:
-        with pytest.raises(kind, match=cause):
-            store(vault.address, token).read(address)
+    with pytest.raises(ServiceError, match="needs read on that path"):
+        store(vault.address, weak["client_token"]).read(Address(f"{vault.kv1}/db"))
+    with pytest.raises(ServiceError, match="invalid or has expired"):
+        store(vault.address, "expired").read(Address(f"{vault.kv1}/db"))
 
 
 @pytest.fixture
@@ -70,6 +78,10 @@ def faulty():
 
     def start(*answers):
         class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                self.rfile.read(int(self.headers["Content-Length"]))
+                self.do_GET()
+
             def do_GET(self):
                 seen.append((self.path, self.headers["X-Vault-Namespace"]))
                 answer = answers[min(len(seen), len(answers)) - 1]
@@ -101,6 +113,56 @@ GOOD = (200, '{"data": {"pw": "a"}}')
 def test_passing_faults_and_redirects_on_the_same_server(faulty, first):
     address, _ = faulty(first, GOOD)
     assert store(address).read(Address("db"))["pw"].value.reveal() == b"a"
+
+
+@pytest.mark.parametrize(("retries", "tries"), [("0", 1), ("1", 2), ("", 3)])
+def test_a_busy_vault_is_tried_as_often_as_the_settings_say(faulty, retries, tries):
+    address, seen = faulty((503, ""))
+    with pytest.raises(ServiceError, match=f"in {tries} tr"):
+        store(address, VAULT_MAX_RETRIES=retries).read(Address("db"))
+    assert len(seen) == tries
+
+
+def test_a_request_that_creates_something_is_not_repeated(faulty):
+    address, seen = faulty((503, ""), GOOD)
+    with pytest.raises(ServiceError, match="in 1 try"):
+        store(address).client.call("GET", "database/creds/app", idempotent=False)
+    assert len(seen) == 1
+
+
+def test_each_lease_of_one_path_is_revoked(faulty):
+    address, seen = faulty(*((200, f'{{"lease_id": "creds/{n}", "data": {{}}}}') for n in (1, 2)), (204, ""))
+    vault = store(address)
+    vault.read(Address("creds"))
+    vault.read(Address("creds", "0"))
+    assert vault.leased_paths() == {"creds"}
+    vault.revoke_leases()
+    assert [path for path, _ in seen[2:]] == ["/v1/sys/leases/revoke"] * 2
+
+
+@pytest.mark.parametrize(("store_class", "prefix"), [(VaultStore, "VAULT"), (OpenBaoStore, "BAO")])
+def test_a_service_account_logs_in_to_the_server_and_not_to_an_agent(faulty, store_class, prefix):
+    agent, seen_by_agent = faulty(GOOD)
+    server, seen_by_server = faulty((200, '{"auth": {"client_token": "t"}}'), GOOD)
+    settings = {f"{prefix}_ADDR": server, f"{prefix}_AGENT_ADDR": agent, f"{prefix}_TOKEN": "the-controllers"}
+    store_class.for_service_account(settings, role="app", token="jwt", advice="").read(Address("db"))
+    assert [path for path, _ in seen_by_server] == ["/v1/auth/kubernetes/login", "/v1/db"]
+    assert seen_by_agent == []
+
+
+def test_the_latest_version_is_the_one_that_a_read_gives(vault):
+    address = Address(f"{vault.kv2}/data/db")
+    for value in ("old", "new"):
+        vault.put(address.path, {"pw": value})
+    stores = Stores(Config(), {"VAULT_ADDR": vault.address, "VAULT_TOKEN": vault.token})
+    assert stores.latest_version(address) == stores.read(address).version == "2"
+
+
+@pytest.mark.parametrize("address", [Address("kv/data/db", "1"), Address("database/creds/app")])
+def test_an_address_that_gets_no_new_version_is_not_read_for_one(faulty, address):
+    server, seen = faulty(GOOD)
+    assert store(server).latest_version(address) is None
+    assert seen == []
 
 
 def test_the_token_does_not_follow_a_redirect_elsewhere(faulty):

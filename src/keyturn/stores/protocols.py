@@ -1,0 +1,58 @@
+"""What a store may be able to do besides reading.
+
+A store takes part by having a protocol's methods. Callers test for the protocol with `isinstance`, and never for one
+store's class, so a new store needs no change outside its own module.
+"""
+
+from collections.abc import Mapping
+from typing import Protocol, runtime_checkable
+
+from keyturn.stores.store import Address, Store
+
+
+@runtime_checkable
+class VersionedStore(Protocol):
+    """A store that can tell a secret's version without reading its values, and so needs no right to read them."""
+
+    def latest_version(self, address: Address) -> str | None:
+        """Return the `Secret.version` that a read would give now, or None if the address cannot get a new version.
+
+        It raises the same errors as `Store.read`, and never makes a lease.
+        """
+
+
+@runtime_checkable
+class LeasingStore(Protocol):
+    """A store in which a read can create a new credential, which stays valid until its lease ends."""
+
+    def leased_paths(self) -> set[str]:
+        """Return the paths whose reads in this run have made a lease."""
+
+    def revoke_leases(self) -> None:
+        """Make sure that those leases end, at the latest when the store is closed, as far as the login has the right.
+
+        This is for a caller who has given the credentials to nobody. It never raises.
+        """
+
+
+@runtime_checkable
+class MultiTenantStore(Protocol):
+    """A store that the controller can read for a tenant, with the tenant's own login or with the controller's."""
+
+    @classmethod
+    def for_service_account(cls, settings: Mapping[str, str], *, role: str, token: str, advice: str) -> Store:
+        """Return a store that logs in to `role` with a ServiceAccount's token, and ignores the settings' credentials.
+
+        If the login is refused, the message ends with "check" and `advice`.
+        """
+
+    def exposes_own_login(self, path: str) -> bool:
+        """Whether the path reveals or acts on the store's own login, which a tenant must never be given."""
+
+
+@runtime_checkable
+class NamespacedStore(Protocol):
+    """A store whose secrets belong to Kubernetes namespaces."""
+
+    def confine_to(self, namespace: str) -> None:
+        """From now on, raise ForbiddenError for a secret of any other namespace."""
