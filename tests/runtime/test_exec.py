@@ -7,8 +7,8 @@ import shlex
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +16,18 @@ from tests.support.volume import Volume
 from tests.support.waiting import eventually
 
 EXEC = [sys.executable, "-m", "keyturn.runtime"]
+# With these timings the supervisor has acted on a change a few passes of its loop later.
+QUICK_EXEC = [
+    sys.executable,
+    "-c",
+    """
+import sys
+from keyturn.runtime.command import main
+from keyturn.runtime.timings import RuntimeTimings
+sys.exit(main(sys.argv[1:], "exec", RuntimeTimings(poll=0.005, debounce=0.005, handler_setup=600)))
+""",
+]
+reads_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 READER = """
 import os, signal
 signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own handler can miss one that comes just before a read.
@@ -52,14 +64,20 @@ class Output:
         between, self._read = self.text[self._read : at], at + len(wanted)
         return between
 
+    def unread(self):
+        """Returns what has come since the last match, without waiting for more."""
+        if select.select([self.descriptor], [], [], 0)[0]:
+            self.text += os.read(self.descriptor, 4096).decode()
+        return self.text[self._read :]
+
 
 @pytest.fixture
 def start(volume):
     started = []
 
-    def start(script, *flags, under=()):
+    def start(script, *flags, under=(), command=EXEC):
         process = subprocess.Popen(
-            [*under, *EXEC, "--mount", volume, *flags, "--", "sh", "-c", script],
+            [*under, *command, "--mount", volume, *flags, "--", "sh", "-c", script],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -74,6 +92,17 @@ def start(volume):
         with process:
             process.terminate()
         assert "hunter" not in "".join(line for line in output.text.splitlines() if "keyturn" in line)
+
+
+def let_it_act(supervisor):
+    """Wait until the loop of QUICK_EXEC has slept and woken often enough to have acted on what came before."""
+
+    def sleeps():
+        status = Path(f"/proc/{supervisor.pid}/status").read_text()
+        return int(status.split("\nvoluntary_ctxt_switches:")[1].split()[0])
+
+    enough = sleeps() + 20
+    eventually(lambda: sleeps() >= enough, interval=0.01)
 
 
 def is_gone(pid):
@@ -97,7 +126,7 @@ def test_the_command_passes_arguments_and_input_untouched(keyturn, volume):
     assert (done.returncode, done.stdout, done.stderr) == (3, "in hunter-1 --help --\n", "")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@reads_proc
 def test_the_program_starts_as_it_would_without_exec(volume):
     def seen(*front):
         probes = ("env", "ls /proc/self/fd", "grep -E 'Sig(Blk|Ign)' /proc/self/status")
@@ -135,21 +164,28 @@ def test_a_restart_brings_new_variables_and_ends_the_whole_group(start, volume, 
     assert is_gone(grandchild)
 
 
-def test_signals_are_forwarded_and_other_keys_or_equal_contents_disturb_nothing(start, volume):
-    script = IDLE.format("trap 'echo usr1' USR1; trap 'echo hup' HUP; trap 'exit 5' TERM; echo up")
-    process, output = start(script, "--signal", "sighup", "--key", "password")
+def test_signals_are_forwarded(start):
+    process, output = start(IDLE.format("trap 'echo usr1' USR1; trap 'exit 5' TERM; echo up"))
     output.expect("up\n")
-    volume.write({"user": "other", "password": "hunter-1"})
-    assert not select.select([output.descriptor], [], [], 0.4)[0]
     process.send_signal(signal.SIGUSR1)
     assert output.expect("usr1\n") == ""
-    volume.write({"password": "hunter-2"})
-    assert output.expect("hup\n") == f"keyturn exec: {volume}/password changed; sending SIGHUP\n"
     process.terminate()
     assert process.wait() == 5
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@reads_proc
+def test_other_keys_and_equal_contents_disturb_nothing(start, volume):
+    script = IDLE.format("trap 'echo hup' HUP; echo up")
+    process, output = start(script, "--signal", "sighup", "--key", "password", command=QUICK_EXEC)
+    output.expect("up\n")
+    volume.write({"user": "other", "password": "hunter-1"})
+    let_it_act(process)
+    assert output.unread() == ""
+    volume.write({"password": "hunter-2"})
+    assert output.expect("hup\n") == f"keyturn exec: {volume}/password changed; sending SIGHUP\n"
+
+
+@reads_proc
 @pytest.mark.parametrize(
     "script",
     [
@@ -159,11 +195,11 @@ def test_signals_are_forwarded_and_other_keys_or_equal_contents_disturb_nothing(
     ids=["shell", "forking"],
 )
 def test_the_reload_signal_waits_for_its_handler(start, volume, script):
-    process, output = start(script, "--signal", "HUP")
+    process, output = start(script, "--signal", "HUP", command=QUICK_EXEC)
     output.expect("up")
     volume.write({"password": "hunter-2"})
-    # Long enough, as a rule, for a signal that does not wait to be sent.
-    time.sleep(0.5)
+    let_it_act(process)
+    assert "sending" not in output.unread()
     process.stdin.close()
     output.expect("reloaded")
 
@@ -191,9 +227,10 @@ def test_what_ignores_sigterm_is_killed_after_the_grace(start, volume, script):
 SLOW_TO_STOP = IDLE.format("trap 'echo stopping; read _; exit 4' TERM; echo up $password.")
 
 
+@reads_proc
 @pytest.mark.parametrize(("meanwhile", "expected"), [("hunter-3", "hunter-3"), ("hunter\0", "hunter-2")])
 def test_a_change_during_a_restart_costs_no_second_one(start, volume, meanwhile, expected):
-    process, output = start(SLOW_TO_STOP, "--env")
+    process, output = start(SLOW_TO_STOP, "--env", command=QUICK_EXEC)
     output.expect("up hunter-1")
     volume.write({"password": "hunter-2"})
     output.expect("stopping")
@@ -201,18 +238,21 @@ def test_a_change_during_a_restart_costs_no_second_one(start, volume, meanwhile,
     process.stdin.close()
     output.expect("up ")
     assert output.expect(".\n") == expected
-    assert not select.select([output.descriptor], [], [], 0.4)[0]
+    let_it_act(process)
+    assert output.unread() == ""
 
 
+@reads_proc
 @pytest.mark.parametrize("term_first", [True, False])
 def test_sigterm_and_a_change_together_end_it(start, volume, term_first):
-    process, output = start(SLOW_TO_STOP)
+    process, output = start(SLOW_TO_STOP, command=QUICK_EXEC)
     first, second = [process.terminate, lambda: volume.write({"password": "hunter-2"})][:: 1 if term_first else -1]
     output.expect("up")
     first()
     output.expect("stopping\n")
     second()
-    assert not select.select([output.descriptor], [], [], 0.3)[0]
+    let_it_act(process)
+    assert output.unread() == ""
     process.stdin.close()
     assert process.wait() == 4
     assert process.stdout.read() == b""

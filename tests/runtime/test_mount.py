@@ -132,7 +132,7 @@ def test_unusable_paths(tmp_path, volume, monkeypatch):
         file.truncate(1 << 30)
     with pytest.raises(MountError, match="over 64 MiB"):
         Mount(tmp_path)
-    monkeypatch.setattr(folders, "_MOST_ENTRIES", 0)
+    monkeypatch.setattr(folders, "_MAX_ENTRIES", 0)
     with pytest.raises(MountError, match="over 0 files"):
         Mount(tmp_path)
 
@@ -160,9 +160,26 @@ def test_an_error_about_bytes_does_not_carry_them(volume):
     assert caught.value.__context__ is None
 
 
+class LateMount(Mount):
+    """Runs `after_next_look` once a snapshot has been taken, so that a change arrives while `retry` is waiting."""
+
+    after_next_look = None
+
+    def snapshot(self):
+        snapshot, change, self.after_next_look = super().snapshot(), self.after_next_look, None
+        if change:
+            change()
+        return snapshot
+
+
+@pytest.fixture
+def late_mount(volume):
+    return LateMount(volume)
+
+
 @pytest.fixture(params=["retry", "retry_async"])
-def retry(request, volume):
-    mount = Mount(volume)
+def retry(request, late_mount):
+    mount = late_mount
     if request.param == "retry":
         return mount.retry
 
@@ -172,22 +189,20 @@ def retry(request, volume):
     return through_asyncio
 
 
-def test_retry_waits_for_a_newer_version_and_tries_it_once(volume, retry):
-    tried, kubelet = [], ThreadPoolExecutor(1)
+def test_retry_waits_for_a_newer_version_and_tries_it_once(volume, late_mount, retry):
+    tried = []
 
     def log_in(secret):
         tried.append(secret["password"].reveal_text())
         if len(tried) % 2:
-            kubelet.submit(time.sleep, 0.05)
-            kubelet.submit(volume.write, {"password": f"after-{len(tried)}"})
+            late_mount.after_next_look = lambda: volume.write({"password": f"after-{len(tried)}"})
         if tried[-1] != "after-1" or len(tried) > 2:
             raise PermissionError
         return "in"
 
-    with kubelet:
-        assert retry(log_in, on=PermissionError, wait=60) == "in"
-        with pytest.raises(PermissionError):
-            retry(log_in, on=lambda error: isinstance(error, OSError), wait=60)
+    assert retry(log_in, on=PermissionError, wait=60) == "in"
+    with pytest.raises(PermissionError):
+        retry(log_in, on=lambda error: isinstance(error, OSError), wait=60)
     assert tried == ["hunter-1", "after-1", "after-1", "after-3"]
 
 

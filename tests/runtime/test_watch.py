@@ -6,11 +6,12 @@ import shutil
 import subprocess
 import sys
 import threading
-from queue import Empty, Queue
+from queue import Queue
 
 import pytest
 
 from keyturn.runtime import Mount, linux, watch
+from keyturn.runtime.timings import RuntimeTimings
 from testbed.tools import REPOSITORY
 from tests.support.volume import Volume
 from tests.support.waiting import eventually
@@ -36,6 +37,18 @@ class Calls(Queue):
         return self.get(timeout=60)
 
 
+class CountingMount(Mount):
+    looks = 0
+
+    def snapshot(self):
+        self.looks += 1
+        return super().snapshot()
+
+
+def start_watch(mount, callback, keys=None, **timings):
+    return watch.Watch(mount, callback, keys, mount.snapshot(), RuntimeTimings(**timings))
+
+
 @pytest.fixture
 def calls():
     return Calls()
@@ -44,18 +57,28 @@ def calls():
 @pytest.mark.parametrize("inotify", [True, False])
 def test_only_changes_of_the_chosen_keys_call_back(volume, calls, inotify, monkeypatch):
     if inotify and sys.platform == "linux":
-        monkeypatch.setattr(linux, "POLL_SECONDS", 3600)
+        poll = 3600
     else:
+        poll = 0.01
         monkeypatch.setattr(linux, "_libc", None)
     mount, any_key = Mount(volume), Calls()
-    with mount.watch(calls, keys="password"), mount.watch(any_key):
+    with start_watch(mount, calls, "password", poll=poll), start_watch(mount, any_key, poll=poll):
         volume.write({"user": "other", "password": "hunter-1"})
         assert any_key.next() == "hunter-1"
         volume.write({"user": "other", "password": "hunter-2"})
-        assert (calls.next(), any_key.next()) == ("hunter-2", "hunter-2")
+        assert calls.next() == any_key.next() == "hunter-2"
     volume.write({"password": "hunter-3"})
     eventually(lambda: not [thread for thread in threading.enumerate() if str(volume) in thread.name])
     assert calls.empty()
+
+
+def test_a_watch_is_limited_to_the_keys_that_it_is_given(volume, calls):
+    mount, any_key = Mount(volume), Calls()
+    with mount.watch(calls, keys=["password"]), mount.watch(any_key):
+        volume.write({"user": "other", "password": "hunter-1"})
+        assert any_key.next() == "hunter-1"
+        volume.write({"user": "other", "password": "hunter-2"})
+        assert calls.next() == "hunter-2"
 
 
 def test_a_change_before_the_watch_began_counts_with_since(volume, calls):
@@ -78,20 +101,20 @@ def test_a_blocked_callback_holds_up_no_other_and_then_gets_the_newest(volume, c
 
 
 @pytest.mark.parametrize("error", [ValueError, SystemExit])
-def test_a_callback_that_raises_is_called_again_and_its_text_withheld(volume, calls, caplog, monkeypatch, error):
-    monkeypatch.setattr(watch, "_FIRST_PAUSE", 0.01)
-    failures = [error]
+def test_a_callback_that_raises_is_called_again_and_its_text_withheld(volume, calls, caplog, error):
+    mount, failures = CountingMount(volume), [error]
 
     def fail_once(snapshot):
         if failures:
             raise failures.pop()(snapshot["password"].reveal_text())
         calls(snapshot)
 
-    with Mount(volume).watch(fail_once):
+    with start_watch(mount, fail_once, poll=0.01, first_retry=0):
         volume.write({"password": "hunter-2"})
         assert calls.next() == "hunter-2"
-        with pytest.raises(Empty):
-            calls.get(timeout=0.4)
+        looks = mount.looks
+        eventually(lambda: mount.looks > looks + 2)
+        assert calls.empty()
     assert f"{error.__name__} at " in caplog.text
     assert "hunter" not in caplog.text
 

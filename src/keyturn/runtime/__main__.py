@@ -1,4 +1,4 @@
-"""`keyturn exec` for an image that has none of Keyturn's dependencies."""
+"""Runs `keyturn exec` as `python -m keyturn.runtime`, for an image that has none of Keyturn's dependencies."""
 
 import sys
 

@@ -1,4 +1,7 @@
-"""The command line of `keyturn exec` and `python -m keyturn.runtime`."""
+"""The command line of `keyturn exec` and `python -m keyturn.runtime`.
+
+It uses argparse, unlike Keyturn's other commands, because it must run where no dependency is installed.
+"""
 
 import argparse
 import math
@@ -6,7 +9,8 @@ import signal
 from collections.abc import Sequence
 
 from keyturn.runtime.errors import MountError
-from keyturn.runtime.supervisor import Options, Supervisor, say
+from keyturn.runtime.supervisor import ExecOptions, Supervisor, log
+from keyturn.runtime.timings import DEFAULT_TIMINGS, RuntimeTimings
 
 _UNUSABLE, _NOT_EXECUTABLE, _NOT_FOUND = 2, 126, 127
 _EPILOG = """Examples:
@@ -17,21 +21,22 @@ Exit status: the program's, or 128 plus the signal that ended it; 2 for an
 unusable mount or flag; 126 or 127 if the program cannot be run."""
 
 
-def main(arguments: Sequence[str], name: str) -> int:
+def main(arguments: Sequence[str], name: str, timings: RuntimeTimings = DEFAULT_TIMINGS) -> int:
+    """Supervise the program that the arguments name, and return the exit status. `name` is shown in the usage."""
     options = _parse(arguments, name)
     try:
-        supervisor = Supervisor(options)
+        supervisor = Supervisor(options, timings)
     except MountError as error:
-        say(f"error: {error}")
+        log(f"error: {error}")
         return _UNUSABLE
     try:
         return supervisor.run()
     except OSError as error:
-        say(f"error: cannot run {options.command[0]}: {error.strerror}")
+        log(f"error: cannot run {options.command[0]}: {error.strerror}")
         return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
 
 
-def _parse(arguments: Sequence[str], name: str) -> Options:
+def _parse(arguments: Sequence[str], name: str) -> ExecOptions:
     parser = argparse.ArgumentParser(
         prog=name,
         usage="%(prog)s --mount DIR [OPTIONS] -- CMD...",
@@ -64,7 +69,7 @@ def _parse(arguments: Sequence[str], name: str) -> Options:
         parser.error("--mount is empty")
     if parsed.env and parsed.reload_signal:
         parser.error("--env needs a restart, since a signal cannot change a program's variables; leave out --signal")
-    return Options(**vars(parsed))
+    return ExecOptions(**vars(parsed))
 
 
 def _signal(text: str) -> signal.Signals:

@@ -1,4 +1,4 @@
-"""Failures that name a path, a key and a cause, and never a value."""
+"""The errors of the runtime. A message may name a path, a key and a cause, but never a value."""
 
 
 class MountError(Exception):

@@ -1,4 +1,4 @@
-"""A mounted Secret or ConfigMap as a mapping that is always current."""
+"""Presents a mounted Secret or ConfigMap as a mapping that is always current."""
 
 from __future__ import annotations
 
@@ -20,30 +20,33 @@ if TYPE_CHECKING:
     Result = TypeVar("Result")
     Failures: TypeAlias = type[Exception] | tuple[type[Exception], ...] | Callable[[Exception], bool]
 
-_WAIT_STEP = 0.01
+_WAIT_POLL_SECONDS = 0.01
 
 
 class Mount(Mapping[str, Value]):
-    """The files of a folder, by name. Each lookup sees the newest version; take a `snapshot` for several keys.
+    """The files of a folder, by name. Each lookup sees the newest version, so take a `snapshot` for several keys.
 
-    It holds no lock, thread or open file, so threads and forked processes can share it.
+    A mount holds no lock, thread or open file, so threads and forked processes can share one. Creating it raises
+    MountError if the folder cannot be read, and SubPathError if it could never change.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        if not os.fspath(path):  # As from a variable that is not set. It would stand for the working folder.
+        # An empty path usually comes from a variable that is not set, and would stand for the working folder.
+        if not os.fspath(path):
             raise MountError("the mount's path is empty")
         self.path = os.path.abspath(path)
         refuse_subpath(self.path)
         if os.path.isfile(self.path):
             raise MountError(f"{self.path} is a file; give the folder that holds it")
         self.volume, self._below = folders.volume_of(self.path)
-        self._link = os.path.join(self.volume, folders.DATA)
+        self._link = os.path.join(self.volume, folders.DATA_LINK)
         self._latest = self._read()
 
     def snapshot(self) -> Snapshot:
-        """The newest version, whole. Files are read only if it differs from the last one."""
+        """Return all keys of the newest version. The files are read only if the version has changed."""
         known, snapshot = self._latest
         try:
+            # Only a kubelet's volume has a string for its version.
             version = os.readlink(self._link) if isinstance(known, str) else folders.plain_version(self.path)
         except OSError:
             version = None
@@ -71,6 +74,7 @@ class Mount(Mapping[str, Value]):
     def __len__(self) -> int:
         return len(self.snapshot())
 
+    # These two are overridden so that one loop sees one version. Mapping's own would look up each key afresh.
     def items(self) -> ItemsView[str, Value]:
         return self.snapshot().items()
 
@@ -97,57 +101,60 @@ class Mount(Mapping[str, Value]):
         """
         from keyturn.runtime.watch import Watch
 
-        return Watch(self, callback, keys, self._start(since))
+        return Watch(self, callback, keys, self._starting_snapshot(since))
 
     def changes(
         self, *, keys: Iterable[str] | None = None, since: Snapshot | None = None
     ) -> AsyncGenerator[Snapshot, None]:
-        """`watch`, for `async for`."""
+        """Yield each new version that differs, for use with `async for`. The arguments are those of `watch`."""
         from keyturn.runtime.watch import changes
 
-        return changes(self, keys, self._start(since))
+        return changes(self, keys, self._starting_snapshot(since))
 
-    def _start(self, since: object) -> Snapshot:
-        if not isinstance(since, Snapshot | None):  # It would otherwise fail in the watch's thread, unnoticed.
+    def _starting_snapshot(self, since: object) -> Snapshot:
+        # A wrong type would otherwise fail in the watch's thread, where nobody would notice.
+        if not isinstance(since, Snapshot | None):
             raise TypeError("since takes what snapshot() returns")
         return self.snapshot() if since is None else since
 
     def wait(self, since: Snapshot, timeout: float) -> Snapshot | None:
-        """The first version that differs from `since`, or None after `timeout` seconds."""
+        """Return the first version that differs from `since`, or None if none comes within `timeout` seconds."""
         deadline = time.monotonic() + timeout
         while not (snapshot := self.snapshot()).changed(since):
             if time.monotonic() >= deadline:
                 return None
-            time.sleep(_WAIT_STEP)
+            time.sleep(_WAIT_POLL_SECONDS)
         return snapshot
 
     def retry(self, attempt: Callable[[Snapshot], Result], *, on: Failures, wait: float = 2) -> Result:
-        """Call `attempt`. If it fails as `on` says, call it once more with a newer version.
+        """Call `attempt` with a snapshot and return its result. If it fails, call it once more with a newer one.
 
-        The failure stands if none arrives within `wait` seconds: the same password again could lock the account.
+        `on` says which failures count: an exception class, a tuple of them, or a function that judges an exception. If
+        no newer version arrives within `wait` seconds the failure is raised, since trying the same password again could
+        lock the account.
         """
         used = self.snapshot()
         try:
             return attempt(used)
         except Exception as error:
-            if not _is_among(error, on) or (newer := self.wait(used, wait)) is None:
+            if not _matches(error, on) or (newer := self.wait(used, wait)) is None:
                 raise
         return attempt(newer)
 
     async def retry_async(
         self, attempt: Callable[[Snapshot], Awaitable[Result]], *, on: Failures, wait: float = 2
     ) -> Result:
-        """`retry`, for a coroutine function."""
+        """Do what `retry` does, for an `attempt` that is a coroutine function."""
         import asyncio
 
         used = self.snapshot()
         try:
             return await attempt(used)
         except Exception as error:
-            if not _is_among(error, on) or (newer := await asyncio.to_thread(self.wait, used, wait)) is None:
+            if not _matches(error, on) or (newer := await asyncio.to_thread(self.wait, used, wait)) is None:
                 raise
         return await attempt(newer)
 
 
-def _is_among(error: Exception, failures: Failures) -> bool:
+def _matches(error: Exception, failures: Failures) -> bool:
     return isinstance(error, failures) if isinstance(failures, type | tuple) else failures(error)

@@ -1,4 +1,4 @@
-"""One version of a mount, and its values, which do not print."""
+"""One version of a mount, and its values, which never show their content unless they are asked to reveal it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Value:
-    """A file's content. Printing, formatting or logging it shows only its key."""
+    """A file's content. Printing, formatting or logging a value shows only its key."""
 
     __slots__ = ("_content", "_key")
 
@@ -21,14 +21,15 @@ class Value:
         self._content, self._key = content, key
 
     def reveal(self) -> bytes:
+        """Return the content as bytes."""
         return self._content
 
     def reveal_text(self) -> str:
-        """The content as UTF-8, with nothing stripped."""
+        """Return the content as UTF-8 text, with nothing stripped. Raises MountError if it is not UTF-8."""
         try:
             return self._content.decode()
         except UnicodeDecodeError:
-            pass  # It holds the content, so it must not become the context of our error.
+            pass  # This error holds the content, so it must not become the context of the one below.
         raise MountError(f"{self._key} is not UTF-8 text; reveal() gives its bytes")
 
     def __len__(self) -> int:
@@ -59,7 +60,7 @@ class Value:
 
 
 class Snapshot(Mapping[str, Value]):
-    """All keys of one version. It never changes. A file in a subfolder has a key such as `tls/key.pem`."""
+    """All keys of one version of a mount, which never change. A file in a subfolder has a key like `tls/key.pem`."""
 
     __slots__ = ("_folder", "_values", "mount")
 
@@ -86,13 +87,19 @@ class Snapshot(Mapping[str, Value]):
         return f"<snapshot of {self.mount}: {', '.join(self) or 'no keys'}>"
 
     def file(self, key: str) -> str:
-        """The key's file in this version, for a library that takes only paths. The kubelet's next swap deletes it."""
-        self[key]  # For its KeyError.
+        """Return the path of the key's file in this version, for a library that takes only paths.
+
+        The kubelet deletes the file when it writes the next version.
+        """
+        self[key]  # This raises KeyError for a missing key.
         return os.path.join(self._folder, key)
 
     def changed(self, other: Snapshot, keys: Iterable[str] | None = None) -> list[str]:
-        """The keys, of all or of `keys`, that differ between the two or that only one has."""
+        """Return the keys that differ between the two snapshots or that only one has. `keys` limits the comparison."""
         if other is self:
             return []
-        among = {*self, *other} if keys is None else [keys] if isinstance(keys, str) else keys
-        return sorted(key for key in among if self._values.get(key) != other._values.get(key))
+        if keys is None:
+            keys = {*self, *other}
+        elif isinstance(keys, str):
+            keys = [keys]
+        return sorted(key for key in keys if self._values.get(key) != other._values.get(key))

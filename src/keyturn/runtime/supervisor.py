@@ -1,4 +1,7 @@
-"""Runs a program, and signals or restarts it when its mounts change. One thread and one loop, fit to be PID 1."""
+"""Runs a program, and signals or restarts it when its mounts change.
+
+The supervisor is one loop in one thread. It forwards signals and reaps orphans, so it can be a container's PID 1.
+"""
 
 import math
 import operator
@@ -14,21 +17,20 @@ from keyturn.runtime import linux
 from keyturn.runtime.errors import MountError
 from keyturn.runtime.mount import Mount
 from keyturn.runtime.program import Program
-from keyturn.runtime.signals import Signals
+from keyturn.runtime.signals import SignalQueue
 from keyturn.runtime.snapshot import Snapshot
 from keyturn.runtime.terminal import Terminal
-from keyturn.runtime.variables import with_files
+from keyturn.runtime.timings import RuntimeTimings
+from keyturn.runtime.variables import environment_with_files
 
-# The kubelet updates a Pod's volumes one by one, and they should cost one restart.
-_SETTLE_SECONDS = 0.1
-# How long a new program may take to set up its handler. Before that, the reload signal would kill it.
-_STARTING_SECONDS = 10
-# The end of a process that is not our child sends us no signal.
+# A process that is not our child sends no signal when it ends, so the program's group has to be polled.
 _GROUP_POLL_SECONDS = 0.02
-_KILL_SECONDS = 5
+_SIGKILL_WAIT_SECONDS = 5
 
 
-class Options(NamedTuple):
+class ExecOptions(NamedTuple):
+    """The flags and the command of `keyturn exec`, as docs/runtime.md describes them."""
+
     command: Sequence[str]
     mounts: Sequence[str]
     keys: Sequence[str] | None
@@ -40,35 +42,41 @@ class Options(NamedTuple):
 
 
 class _Version(NamedTuple):
-    """What a program is started with."""
+    """One state of all the mounts, with the environment that a program gets from it."""
 
     snapshots: list[Snapshot]
     environment: dict[bytes, bytes]
 
 
-def say(message: str) -> None:
+def log(message: str) -> None:
+    """Write a line to standard error."""
     with suppress(OSError):  # A closed log must not end the program.
         os.write(2, os.fsencode(f"keyturn exec: {message}\n"))
 
 
 class Supervisor:
-    def __init__(self, options: Options) -> None:
-        self._options = options
-        self._signals, self._terminal = Signals((options.reload_signal, options.stop_signal)), Terminal()
+    """Keeps one program running with the newest values. Creating it raises MountError if a mount is unusable."""
+
+    def __init__(self, options: ExecOptions, timings: RuntimeTimings) -> None:
+        self._options, self._timings = options, timings
+        self._signals, self._terminal = SignalQueue((options.reload_signal, options.stop_signal)), Terminal()
         self._inherited = linux.original_environment()
         self._mounts = [Mount(path) for path in options.mounts]
-        self._alarm = linux.Alarm([mount.volume for mount in self._mounts], self._signals.descriptor)
-        self._version = self._usable([mount.snapshot() for mount in self._mounts])
+        self._waiter = linux.ChangeWaiter(
+            [mount.volume for mount in self._mounts], timings.poll, self._signals.descriptor
+        )
+        self._version = self._make_version([mount.snapshot() for mount in self._mounts])
         for key in options.keys or ():
             if not any(key in snapshot for snapshot in self._version.snapshots):
                 raise MountError(f"--key {key} is in none of the mounts")
+        # The last snapshots that were unusable, and the last error that was logged, so that neither is logged twice.
         self._refused: list[Snapshot] = []
-        self._complaint = ""
-        # Until then the program is taken to be shutting down, and a change must not bring it back.
+        self._last_error = ""
+        # Until this time the program is taken to be shutting down, and a change must not bring it back.
         self._ending_until = 0.0
 
     def run(self) -> int:
-        """The program's exit status. Raises OSError if it cannot be started."""
+        """Run the program until it ends for good, and return its exit status. Raises OSError if it cannot start."""
         linux.adopt_orphans()
         if early := [number for number in self._signals.take() if self._asks_to_end(number)]:
             return 128 + early[0]
@@ -80,68 +88,69 @@ class Supervisor:
             program.return_terminal()
             if newer is None or self._ending_until:
                 return status
-            # More may have changed while it stopped, even back again.
+            # The mounts may have changed again while the program was stopping, even back to what it had before.
             self._version = newer
-            self._version = self._newer() or newer
+            self._version = self._newer_version() or newer
 
     def _supervise(self, program: Program) -> _Version | None:
-        """Returns the version to restart with, or None once the program has ended."""
-        due = math.inf
+        """Follow the mounts. Return the version to restart the program with, or None once the program has ended."""
+        act_at = math.inf
         while True:
-            self._sleep(program, due - time.monotonic())
+            self._wait(program, act_at - time.monotonic())
             if program.status is not None:
                 return None
             now = time.monotonic()
-            if now < self._ending_until or not (newer := self._newer()):
-                due = math.inf
-            elif due == math.inf:
-                due = now + _SETTLE_SECONDS + random.uniform(0, self._options.jitter)
-            elif now < due:
+            if now < self._ending_until or not (newer := self._newer_version()):
+                act_at = math.inf
+            elif act_at == math.inf:
+                act_at = now + self._timings.debounce + random.uniform(0, self._options.jitter)
+            elif now < act_at:
                 continue
             elif (number := self._options.reload_signal) is None:
-                say(f"{self._changed(newer.snapshots)} changed; restarting the program")
+                log(f"{self._changed_files(newer.snapshots)} changed; restarting the program")
                 return newer
-            elif now < program.started + _STARTING_SECONDS and linux.lacks_handler(program.pid, number):
-                due = now + _SETTLE_SECONDS
+            elif now < program.started + self._timings.handler_setup and linux.lacks_handler(program.pid, number):
+                act_at = now + self._timings.debounce
             else:
-                say(f"{self._changed(newer.snapshots)} changed; sending {number.name}")
+                log(f"{self._changed_files(newer.snapshots)} changed; sending {number.name}")
                 program.send(number)
-                self._version, due = newer, math.inf
+                self._version, act_at = newer, math.inf
 
     def _stop(self, program: Program) -> int:
-        """End the program, and then what it left behind, which would keep its ports and the old values."""
+        """End the program and return its status. Its group is ended too, or that would keep ports and old values."""
         number, grace = self._options.stop_signal, self._options.grace
         deadline = time.monotonic() + grace
         program.send(number)
         program.send_to_group(signal.SIGCONT)
         while program.status is None and time.monotonic() < deadline:
-            self._sleep(program, deadline - time.monotonic(), already_sent=number)
+            self._wait(program, deadline - time.monotonic(), already_sent=number)
         if program.status is not None:
             program.send_to_group(number)
-        if not self._group_ends(program, deadline):
-            say(f"still running {grace:g} s after {number.name}; sending SIGKILL")
+        if not self._wait_for_group(program, deadline):
+            log(f"still running {grace:g} s after {number.name}; sending SIGKILL")
             program.send_to_group(signal.SIGKILL)
             program.send(signal.SIGKILL)  # It may have left its group.
-            self._group_ends(program, time.monotonic() + _KILL_SECONDS)
+            self._wait_for_group(program, time.monotonic() + _SIGKILL_WAIT_SECONDS)
         while program.status is None:
-            self._sleep(program, math.inf)
+            self._wait(program, math.inf)
         return program.status
 
-    def _group_ends(self, program: Program, deadline: float) -> bool:
+    def _wait_for_group(self, program: Program, deadline: float) -> bool:
+        """Wait until the program and its whole group have ended. Return False if the deadline comes first."""
         while program.status is None or program.send_to_group(0):
             if time.monotonic() >= deadline:
                 return False
-            self._sleep(program, _GROUP_POLL_SECONDS)
+            self._wait(program, _GROUP_POLL_SECONDS)
         return True
 
-    def _sleep(self, program: Program, at_most: float, already_sent: int | None = None) -> None:
-        """Wait for anything to happen, and do the duties of PID 1."""
-        self._alarm.sleep(at_most)
+    def _wait(self, program: Program, at_most: float, already_sent: int | None = None) -> None:
+        """Wait for a change, a signal or the timeout, and then forward signals and reap children."""
+        self._waiter.wait(at_most)
         for number in self._signals.take():
             if self._asks_to_end(number):
-                # A program may well outlive the others: Java answers SIGQUIT with a thread dump.
-                lasts = math.inf if number == signal.SIGTERM else self._options.grace
-                self._ending_until = max(self._ending_until, time.monotonic() + lasts)
+                # Only SIGTERM is final. A program may survive the others: Java answers SIGQUIT with a thread dump.
+                duration = math.inf if number == signal.SIGTERM else self._options.grace
+                self._ending_until = max(self._ending_until, time.monotonic() + duration)
             # Many servers take a second stop signal as an order to drop their connections.
             if number not in (signal.SIGCHLD, already_sent):
                 program.forward(number)
@@ -150,31 +159,35 @@ class Supervisor:
     def _asks_to_end(self, number: int) -> bool:
         return number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, self._options.stop_signal)
 
-    def _newer(self) -> _Version | None:
-        """What the mounts hold, if that differs from what the program has and it could be started with it."""
+    def _newer_version(self) -> _Version | None:
+        """Return what the mounts hold, if it differs from what the program has and a program can start with it."""
         snapshots = []
         try:
             snapshots = [mount.snapshot() for mount in self._mounts]
-            if len(self._refused) == len(snapshots) and all(map(operator.is_, snapshots, self._refused)):
+            were_refused = len(self._refused) == len(snapshots) and all(map(operator.is_, snapshots, self._refused))
+            if were_refused:
                 return None
-            newer = self._usable(snapshots) if self._changed(snapshots) else None
+            newer = self._make_version(snapshots) if self._changed_files(snapshots) else None
         except MountError as error:
-            if snapshots or self._complaint != str(error):
-                say(f"{error}; the program keeps its previous values")
-            self._refused, self._complaint = snapshots, str(error)
+            if snapshots or self._last_error != str(error):
+                log(f"{error}; the program keeps its previous values")
+            self._refused, self._last_error = snapshots, str(error)
             return None
-        self._complaint = ""
+        self._last_error = ""
         if not newer:
-            # Comparing a snapshot with itself costs nothing.
+            # Equal snapshots replace the old ones, because comparing a snapshot with itself costs nothing next time.
             self._version = self._version._replace(snapshots=snapshots)
         return newer
 
-    def _usable(self, snapshots: list[Snapshot]) -> _Version:
+    def _make_version(self, snapshots: list[Snapshot]) -> _Version:
         if not self._options.env:
             return _Version(snapshots, self._inherited)
-        return _Version(snapshots, with_files(self._inherited, snapshots, self._options.keys, self._options.command))
+        return _Version(
+            snapshots, environment_with_files(self._inherited, snapshots, self._options.keys, self._options.command)
+        )
 
-    def _changed(self, snapshots: list[Snapshot]) -> str:
+    def _changed_files(self, snapshots: list[Snapshot]) -> str:
+        """Return a short list, for the log, of the files that differ from the program's, or "" if none does."""
         pairs = zip(snapshots, self._version.snapshots, strict=True)
         paths = [os.path.join(new.mount, key) for new, old in pairs for key in new.changed(old, self._options.keys)]
         return ", ".join(paths if len(paths) <= 5 else [*paths[:4], f"{len(paths) - 4} more"])

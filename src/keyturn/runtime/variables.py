@@ -1,4 +1,8 @@
-"""Files as environment variables, checked against what the kernel will take before a program depends on them."""
+"""Turns mounted files into environment variables.
+
+They are checked against the kernel's limits first, so that a running program is never stopped for values with which it
+could not be started again.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -6,40 +10,44 @@ from collections.abc import Mapping, Sequence
 from keyturn.runtime.errors import MountError
 from keyturn.runtime.snapshot import Snapshot
 
-# Linux's limits: one NAME=value with its terminator, and all arguments and variables however large the stack is.
-_LONGEST = 32 * os.sysconf("SC_PAGESIZE")
-_MOST = 6 << 20
-_POINTER = 8
-# For the program's path, and the interpreter of a script.
-_HEADROOM = 8192
+# Linux limits each NAME=value with its terminator, and also all arguments and variables, however large the stack is.
+_MAX_VARIABLE_BYTES = 32 * os.sysconf("SC_PAGESIZE")
+_MAX_TOTAL_BYTES = 6 << 20
+_POINTER_BYTES = 8
+# This much is left for the program's path, and for the interpreter of a script.
+_HEADROOM_BYTES = 8192
 
 
-def with_files(
+def environment_with_files(
     inherited: Mapping[bytes, bytes], snapshots: Sequence[Snapshot], keys: Sequence[str] | None, command: Sequence[str]
 ) -> dict[bytes, bytes]:
-    """Files win over inherited variables, and a later mount over an earlier one. Subfolders are left out."""
+    """Return the inherited environment with a variable for each file, or for each of `keys` if they are given.
+
+    A file wins over an inherited variable, and a later mount over an earlier one. Files in subfolders are left out.
+    Raises MountError if the kernel would refuse to start `command` with the result.
+    """
     environment = dict(inherited)
     chosen = {key: snapshot for snapshot in snapshots for key in snapshot if "/" not in key and key in (keys or [key])}
     for key, snapshot in chosen.items():
         name, content = os.fsencode(key), snapshot[key].reveal()
-        if fault := _fault(name, content):
-            raise MountError(f"{os.path.join(snapshot.mount, key)} cannot be a variable: {fault}")
+        if cause := _why_unusable(name, content):
+            raise MountError(f"{os.path.join(snapshot.mount, key)} cannot be a variable: {cause}")
         environment[name] = content
-    strings = [len(name) + 1 + len(content) for name, content in environment.items()]
-    strings += [len(os.fsencode(argument)) for argument in command]
-    room = min(os.sysconf("SC_ARG_MAX"), _MOST) - _HEADROOM
-    if sum(length + 1 + _POINTER for length in strings) > room:
+    lengths = [len(name) + 1 + len(content) for name, content in environment.items()]
+    lengths += [len(os.fsencode(argument)) for argument in command]
+    room = min(os.sysconf("SC_ARG_MAX"), _MAX_TOTAL_BYTES) - _HEADROOM_BYTES
+    if sum(length + 1 + _POINTER_BYTES for length in lengths) > room:
         raise MountError(
             f"the variables and arguments together are over the {room:,} bytes that a program can be given"
         )
     return environment
 
 
-def _fault(name: bytes, content: bytes) -> str | None:
+def _why_unusable(name: bytes, content: bytes) -> str | None:
     if b"=" in name:
         return "its name holds `=`"
     if b"\0" in content:
         return "it holds a NUL byte"
-    if len(name) + len(content) + 2 > _LONGEST:
-        return f"with its name it is over {_LONGEST >> 10} KiB"
+    if len(name) + len(content) + 2 > _MAX_VARIABLE_BYTES:
+        return f"with its name it is over {_MAX_VARIABLE_BYTES >> 10} KiB"
     return None
