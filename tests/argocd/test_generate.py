@@ -1,3 +1,5 @@
+"""`keyturn generate`: argocd-vault-plugin's command line, and its settings in its order of precedence."""
+
 import os
 import re
 import subprocess
@@ -5,8 +7,7 @@ import subprocess
 import pytest
 import yaml
 
-from keyturn.argocd.settings import store_opener
-from keyturn.argocd.settings_file import read_settings_file
+from keyturn.argocd.settings import read_settings_file, store_opener
 from keyturn.errors import InputError
 from keyturn.stores.store import Address
 from tests.support.command import EXECUTABLE
@@ -39,7 +40,8 @@ def test_the_link_has_avps_command_line(shell, path):
         r"argocd-vault-plugin v\S+ \(\w+\) BuildDate: \S+\n", shell("argocd-vault-plugin version").stdout
     )
     usage = shell("argocd-vault-plugin")
-    assert (usage.returncode, "generate" in usage.stdout) == (0, True)
+    assert usage.returncode == 0
+    assert "generate" in usage.stdout == True
     assert shell("argocd-vault-plugin generate").returncode == 1
     done = shell("argocd-vault-plugin generate - --disable-token-cache --verbose-sensitive-output -v", secret(path))
     assert next(yaml.safe_load_all(done.stdout))["stringData"] == {"pw": "right"}
@@ -56,13 +58,16 @@ def test_the_output_of_several_runs_can_be_joined(shell, tmp_path):
 
 def test_report_2_a_failed_renderer_fails_the_pipe(shell):
     done = shell("false | argocd-vault-plugin generate -")
-    assert (done.returncode, done.stdout, "no Kubernetes objects" in done.stderr) == (1, "", True)
+    assert done.returncode == 1
+    assert done.stdout == ""
+    assert "no Kubernetes objects" in done.stderr == True
 
 
 def test_a_late_failure_prints_nothing_and_quotes_nothing(keyturn, path):
     late = secret("x", "late").replace("<path:x#pw>", f"hunter2-<path:{path}#none>")
     result = keyturn("generate", "-", input=secret(path) + late)
-    assert (result.returncode, result.stdout) == (1, "")
+    assert result.returncode == 1
+    assert result.stdout == ""
     assert "Secret/late" in result.stderr and not re.search("hunter2|right", result.stderr)
 
 
@@ -96,6 +101,7 @@ def test_settings_files(tmp_path, name, text):
     ("name", "text", "cause"),
     [
         ("a.txt", "", "must end in"),
+        ("a.yaml", "A: *hunter2", "not valid YAML"),
         ("a.yaml", "A: b\nB: hunter2: x\n", "a.yaml:2"),
         ("a.yaml", "- hunter2\n", "mapping"),
         ("a.json", "{\nhunter2}", "a.json:2"),
@@ -161,12 +167,15 @@ def test_only_files_that_were_commented_out_give_no_objects(keyturn, tmp_path):
     (tmp_path / "a.yaml").write_text("# kind: Secret\n")
     for given, status in ((tmp_path, 0), (tmp_path / "a.yaml", 0), ("-", 1), ("/dev/stdin", 1)):
         result = keyturn("generate", given, input="# kind: Secret\n")
-        assert (result.returncode, result.stdout) == (status, "")
+        assert result.returncode == status
+        assert result.stdout == ""
 
 
 def test_avps_empty_fixture(keyturn, shared):
     result = keyturn("generate", shared / "corpus/avp/input/empty")
-    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+    assert result.returncode == 0
+    assert result.stdout == ""
+    assert result.stderr == ""
 
 
 def test_kv_1_as_a_setting_passes_over_versions(keyturn, vault):

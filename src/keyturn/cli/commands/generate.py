@@ -1,4 +1,8 @@
-"""`generate`, which is argocd-vault-plugin's command line, and `argocd`, which the sidecar runs."""
+"""The commands that stand in for argocd-vault-plugin (AVP).
+
+`generate` has AVP's command line, and `avp` is the whole program when it is run under AVP's name. `argocd` is what
+Keyturn's own sidecar plugin runs.
+"""
 
 import os
 from dataclasses import replace
@@ -33,7 +37,7 @@ def _render_options(
     return RenderOptions(avp=True, text_only=True, open_store=store_opener(Path(path) if path else None, name, _warn))
 
 
-_settings = group(
+_settings_flags = group(
     "options",
     _render_options,
     click.Option(
@@ -50,7 +54,7 @@ _settings = group(
 
 @click.command(context_settings={"allow_extra_args": True})
 @click.argument("path", type=click.Path())
-@_settings
+@_settings_flags
 @verbose
 def generate(path: str, options: RenderOptions) -> int:
     """Resolve placeholders as argocd-vault-plugin does. PATH is a file, a folder or -. Exits 1 on any failure.
@@ -74,7 +78,7 @@ def generate(path: str, options: RenderOptions) -> int:
     "--source", type=click.Choice(["helm", "kustomize"]), help="What the folder holds. [default: by the folder's files]"
 )
 @click.option("--enable-helm", is_flag=True, help="Let a kustomization inflate charts.")
-@_settings
+@_settings_flags
 @verbose
 def argocd(source: str | None, enable_helm: bool, options: RenderOptions) -> int:
     """Render the working folder for an Argo CD Application. The sidecar plugin runs this, with Argo CD's variables set.
@@ -84,7 +88,7 @@ def argocd(source: str | None, enable_helm: bool, options: RenderOptions) -> int
       keyturn argocd
       keyturn argocd --source kustomize --enable-helm
     """
-    from keyturn.argocd.plugin import render_application
+    from keyturn.argocd.application import render_application
 
     return _print(render_application(replace(options, enable_helm=enable_helm), source, os.environ, _warn))
 
@@ -100,7 +104,7 @@ def avp(context: click.Context) -> None:
 
 
 def _print(rendered: Rendered) -> int:
-    """As AVP does: YAML whatever was read, and a last `---`, so that the output of several runs can be joined."""
+    """Print the objects as AVP does: always as YAML, and with a last `---`, so that several outputs can be joined."""
     text = rendered.text()
     if text.lstrip().startswith("{"):
         text = "---\n".join(dump(document.body) for document in rendered.documents)

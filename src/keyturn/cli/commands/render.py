@@ -1,4 +1,4 @@
-"""`keyturn render`."""
+"""`keyturn render`, which prints the inputs with their placeholders resolved, for another program to read."""
 
 from dataclasses import replace
 
@@ -29,13 +29,16 @@ def render(inputs: tuple[str, ...], reading: RenderOptions, target: Target) -> i
     """
     rendered = read(inputs, reading, target)
     if target.namespace:
-        rendered = replace(rendered, documents=[_placed(each, target.namespace) for each in rendered.documents])
+        rendered = replace(rendered, documents=[_with_namespace(each, target.namespace) for each in rendered.documents])
     echo_manifests(rendered.text())
     return CLEAN
 
 
-def _placed(document: Document, namespace: str) -> Document:
-    """The next program in the pipe does not see -n, and would put the object in its own default namespace."""
+def _with_namespace(document: Document, namespace: str) -> Document:
+    """Return the object with the namespace written in, unless it has one or is cluster-scoped.
+
+    The next program in the pipe does not see -n, and would put the object in its own default namespace.
+    """
     from keyturn.policy.objects import is_cluster_scoped
 
     metadata = document.body.get("metadata")

@@ -1,4 +1,4 @@
-"""INPUT, and the flags that say how to read it."""
+"""The INPUT arguments, the flags that say how to read them, and the reading itself, which most commands share."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -40,7 +40,7 @@ def _render_options(
 def _helm_options(values: tuple[str, ...], helm: str, **flags: Any) -> HelmOptions:
     sets = tuple((flag, text) for flag in SET_FLAGS for text in flags.pop(flag.replace("-", "_")))
     names = [name for given in values for name in ([given] if Path(given).exists() else given.split(","))]
-    # Read now, and once: `-f <(sops -d values.yaml)` is a pipe.
+    # Each file is read once, here, because it may be a pipe, as in `-f <(sops -d values.yaml)`.
     texts = [ValuesText(name, files.read_stdin() if name == "-" else files.read_text(Path(name))) for name in names]
     return HelmOptions(values=tuple(texts), sets=sets, program=helm, **flags)
 
@@ -97,6 +97,7 @@ reading_flags = group(
 
 
 def inputs(command: Command) -> Command:
+    """Give a command the INPUT arguments as `inputs`, and the flags for reading them as `reading`."""
     return click.argument("inputs", nargs=-1, required=True, metavar="INPUT...", type=click.Path())(
         reading_flags(command)
     )
@@ -105,9 +106,11 @@ def inputs(command: Command) -> Command:
 def read(
     inputs: Sequence[str], reading: RenderOptions, target: Target, *, is_baseline: bool = False, live: bool = False
 ) -> Rendered:
-    """Render the INPUT of a command, and print its warnings. A baseline shares flags that were meant for another.
+    """Render a command's inputs, run its policies on them, and print the warnings.
 
-    With `live`, policies may look things up in the cluster.
+    A baseline is the input of `--against`. It shares flags that were meant for the main input, so they need not fit it,
+    its policies are not enforced and its warnings are not printed. With `live`, policies may look things up in the
+    cluster.
     """
     helm = reading.helm
     meant_for_chart = helm.values or helm.sets or helm.release or helm.version or helm.repo
@@ -126,7 +129,10 @@ def read(
 
 
 def check_release(inputs: Sequence[str], reading: RenderOptions, documents: Sequence[Document]) -> None:
-    """Under Helm's stand-in for a name, `apply` would write objects that nothing reads, and report success."""
+    """Raise InputError if a chart's objects are named after the release and no `--release` was given.
+
+    Under Helm's default name, `apply` would write objects that nothing reads, and report success.
+    """
     is_unnamed = not reading.helm.release and _has_chart(inputs, reading.helm)
     if is_unnamed and any(DEFAULT_RELEASE in str(document.body.get("metadata")) for document in documents):
         raise InputError("the chart names or labels its objects after the release; give --release NAME")

@@ -1,1 +1,10 @@
-"""The kinds of INPUT: files, Helm charts, kustomizations and Ansible inventories."""
+"""Reading each kind of INPUT into documents: files, Ansible inventories, Helm charts and kustomizations.
+
+- `classify` tells which kind an argument is, and reads the arguments that are files or folders.
+- `inventory` makes Secrets from the variables of an Ansible inventory.
+- `helm` and `kustomize` run those programs, and resolve the placeholders in what they build.
+
+Nothing is imported here, so that a command loads only the code for the inputs that it was given.
+"""
+
+__all__ = ["classify", "helm", "inventory", "kustomize"]

@@ -1,4 +1,8 @@
-"""What the INPUT arguments of a command stand for."""
+"""What each INPUT argument stands for, and the reading of those that are plain files, folders or standard input.
+
+A file holds either manifests or an Ansible inventory, and may be encrypted with Ansible Vault. Its content decides
+which reader gets it. Charts and kustomizations are only recognized here.
+"""
 
 import re
 import shutil
@@ -18,17 +22,22 @@ from keyturn.render.inputs.inventory import InventorySettings, is_inventory, rea
 
 KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _VARS_FOLDERS = {"group_vars", "host_vars"}
-_NAME = re.compile(r"\w[-\w]*")
-_IN_REPOSITORY = re.compile(r"\w[-\w.]*/\w[-\w]*")
+_CHART_NAME = re.compile(r"\w[-\w]*")
+_REPOSITORY_AND_CHART = re.compile(r"\w[-\w.]*/\w[-\w]*")
 
 
 class Input(NamedTuple):
+    """One INPUT argument. For a local chart or kustomization, `name` is its folder or archive."""
+
     kind: Literal["files", "chart", "kustomization"]
     name: str
 
 
 def classify(inputs: Sequence[str], helm: HelmOptions | None) -> list[Input]:
-    """`helm` tells whether a name that is no path could be a chart in a repository."""
+    """Return the kind of each argument. Raises InputError if the arguments cannot be used together.
+
+    An argument that is no path may name a chart in a repository. `helm` has the options that decide this.
+    """
     if not inputs:
         raise InputError("no input: name a file, a folder, a chart, or - for standard input")
     if inputs.count("-") > 1:
@@ -46,10 +55,10 @@ def _classify(argument: str, helm: HelmOptions) -> Input:
     path = Path(argument)
     if argument == "-":
         return Input("files", argument)
-    if helm.repo and _NAME.fullmatch(argument):
+    if helm.repo and _CHART_NAME.fullmatch(argument):
         return Input("chart", argument)
     if files.is_folder(path):
-        # As in Argo CD, a folder that is both is a chart. Naming its kustomization.yaml gets the other.
+        # As in Argo CD, a folder with both files is a chart. To build it with Kustomize, name its kustomization.yaml.
         if (path / "Chart.yaml").is_file():
             return Input("chart", argument)
         is_kustomization = any((path / name).is_file() for name in KUSTOMIZATIONS)
@@ -59,30 +68,40 @@ def _classify(argument: str, helm: HelmOptions) -> Input:
             return Input("chart" if path.name == "Chart.yaml" else "kustomization", str(path.parent))
         return Input("chart" if argument.lower().endswith((".tgz", ".tar.gz")) else "files", argument)
     is_remote = argument.startswith("oci://") or re.fullmatch(r"https?://.*\.tgz(?:\?.*)?", argument)
-    is_named = _IN_REPOSITORY.fullmatch(argument) and not path.parent.exists() and shutil.which(helm.program)
-    return Input("chart" if is_remote or is_named else "files", argument)
+    is_in_repository = (
+        _REPOSITORY_AND_CHART.fullmatch(argument) and not path.parent.exists() and shutil.which(helm.program)
+    )
+    return Input("chart" if is_remote or is_in_repository else "files", argument)
 
 
 def read_files(
     argument: str, settings: InventorySettings, secrets_file: Path | None, skip: Skip = None
 ) -> list[Document]:
-    """The secrets file may lie in an input folder, and is not an input. Nor is what an inventory there draws on."""
+    """Return the documents in a file, a folder or standard input, with their placeholders unresolved.
+
+    Some files in a folder are not inputs: the `secrets_file`, and the variables and secret files that an inventory in
+    the folder uses. `skip` picks documents that the caller does not need.
+    """
     if argument == "-":
-        return _read(_opened(files.read_stdin(), files.STDIN, settings), files.STDIN, Path(), settings, skip)
+        return _read(_decrypted(files.read_stdin(), files.STDIN, settings), files.STDIN, Path(), settings, skip)
     paths = _paths(Path(argument), secrets_file)
-    # These may be in any encoding, or encrypted for others.
-    drawn_on = {path for path in paths if _is_drawn_on(path, Path(argument), settings)}
-    texts = {path: _opened(files.read_text(path), str(path), settings) for path in paths if path not in drawn_on}
+    # An inventory's data may be binary, or encrypted with another password, so it is not read as an input.
+    data_files = {path for path in paths if _is_inventory_data(path, Path(argument), settings)}
+    texts = {path: _decrypted(files.read_text(path), str(path), settings) for path in paths if path not in data_files}
     variables = {path for path in texts if not _VARS_FOLDERS.isdisjoint(path.absolute().parts[-4:-1])}
-    if (drawn_on or variables) and any(map(is_inventory, texts.values())):
+    serve_an_inventory = (data_files or variables) and any(map(is_inventory, texts.values()))
+    if serve_an_inventory:
         paths = [path for path, text in texts.items() if path not in variables or is_inventory(text)]
     else:
-        texts |= {path: _opened(files.read_text(path), str(path), settings) for path in drawn_on}
+        texts |= {path: _decrypted(files.read_text(path), str(path), settings) for path in data_files}
     return [document for path in paths for document in _read(texts[path], str(path), path.parent, settings, skip)]
 
 
 def is_commented_out(argument: str) -> bool:
-    """For an input with no objects: whether somebody wrote it so. A program that failed leaves no text at all."""
+    """Whether an input that gave no objects has text, such as comments, and so was left empty on purpose.
+
+    A pipe never counts, because a program that failed earlier in it also gives no objects.
+    """
     path = Path(argument)
     is_stored = argument != "-" and (path.is_dir() or path.is_file())
     return is_stored and any(files.read_text(file).strip() for file in _paths(path, None))
@@ -98,17 +117,19 @@ def _paths(path: Path, secrets_file: Path | None) -> list[Path]:
     return found
 
 
-def _is_drawn_on(path: Path, top: Path, settings: InventorySettings) -> bool:
-    named = (Path(given[1:]).resolve() for given in settings.extra_vars if given.startswith("@"))
-    return path != top and (
-        ("files", "secrets") in pairwise(path.relative_to(top).parts) or any(path.resolve() == it for it in named)
-    )
+def _is_inventory_data(path: Path, top: Path, settings: InventorySettings) -> bool:
+    """Whether a file in the folder `top` is under `files/secrets/`, or is named by `-e @FILE`."""
+    if path == top:
+        return False
+    extra_vars_files = (Path(given[1:]).resolve() for given in settings.extra_vars if given.startswith("@"))
+    is_secret_file = ("files", "secrets") in pairwise(path.relative_to(top).parts)
+    return is_secret_file or any(path.resolve() == file for file in extra_vars_files)
 
 
-def _opened(text: str, name: str, settings: InventorySettings) -> str:
-    return (
-        files.decode(decrypt(text, settings.vault_password_file, Location(name)), name) if is_encrypted(text) else text
-    )
+def _decrypted(text: str, name: str, settings: InventorySettings) -> str:
+    if not is_encrypted(text):
+        return text
+    return files.decode(decrypt(text, settings.vault_password_file, Location(name)), name)
 
 
 def _read(text: str, name: str, folder: Path, settings: InventorySettings, skip: Skip) -> list[Document]:

@@ -1,4 +1,8 @@
-"""Kustomizations as input. Kustomize sees placeholders and never a value; they are resolved in what it prints."""
+"""Kustomizations as input. Kustomize sees placeholders and never a value, and they are resolved in what it prints.
+
+Kustomize ends a generated object's name with a hash of its content, so that a change rolls the workloads that name it.
+That hash covers only the placeholder, so it is computed again here from the real content.
+"""
 
 import hashlib
 import json
@@ -21,16 +25,20 @@ from keyturn.render.inputs.classify import KUSTOMIZATIONS
 from keyturn.render.inputs.kustomize_messages import build_error
 from keyturn.render.resolve import Resolver
 
-# Kustomize swaps these, so that a suffix spells no word.
+# Kustomize replaces these characters of a hash, so that it spells no word.
 _SUFFIX_LETTERS = str.maketrans("013ae", "ghkmt")
+# Go's JSON encoder escapes these characters, and Python's does not.
 _GO_ESCAPES = re.compile("[<>&\u2028\u2029]")
 # The fields that name YAML files and further kustomizations.
-_NAMING = ("resources", "bases", "components", "patches", "patchesStrategicMerge", "generators", "transformers")
+_PATH_FIELDS = ("resources", "bases", "components", "patches", "patchesStrategicMerge", "generators", "transformers")
 _ALIAS = re.compile(r"\*(?<![^\s\[{,:]\*)\w")
 
 
 def build(folder: Path, resolver: Resolver | None, helm_program: str | None) -> list[Document]:
-    """With `helm_program`, the kustomization may inflate charts."""
+    """Build a kustomization with `kustomize`, or else with `kubectl kustomize`, and return its objects.
+
+    Without a `resolver`, placeholders stay as they are. With a `helm_program`, the kustomization may inflate charts.
+    """
     command = ["kustomize", "build"] if shutil.which("kustomize") else ["kubectl", "kustomize"]
     if not shutil.which(command[0]):
         raise ServiceError("a kustomization needs kustomize or kubectl, and neither was found", Location(str(folder)))
@@ -41,11 +49,14 @@ def build(folder: Path, resolver: Resolver | None, helm_program: str | None) -> 
         raise build_error(programs.error_text(done), folder, command)
     name = f"{folder} (built)"
     documents = read_documents(files.decode(done.stdout, name), name)
-    return _renamed(documents, resolver.documents(documents)) if resolver else documents
+    return _with_real_suffixes(documents, resolver.documents(documents)) if resolver else documents
 
 
 def _check_limits(folder: Path) -> None:
-    """Kustomize reads a file of any size, and expands aliases until memory runs out. Other faults are its to tell."""
+    """Raise LimitError if a local file that the kustomization uses is too large or has too many aliases.
+
+    Kustomize has no such limits, and would run out of memory. Any other fault is left for Kustomize to report.
+    """
     pending, seen = [folder], set()
     while pending:
         path = pending.pop()
@@ -57,37 +68,45 @@ def _check_limits(folder: Path) -> None:
                 if path.is_dir():
                     pending += [path / name for name in KUSTOMIZATIONS]
                 elif path.is_file():
-                    pending += _named_in(path)
+                    pending += _listed_paths(path)
         except files.LimitError:
             raise
         except InputError:
             continue
 
 
-def _named_in(path: Path) -> list[Path]:
+def _listed_paths(path: Path) -> list[Path]:
+    """Read a file under Keyturn's limits. If it is a kustomization, return the paths that it lists."""
     text = files.read_text(path)
     if path.name not in KUSTOMIZATIONS and not _ALIAS.search(text):
         return []
     found = [source.data for source in read_sources(text, str(path)) if path.name in KUSTOMIZATIONS]
-    named = [data.get(field) for data in found if isinstance(data, dict) for field in _NAMING]
+    named = [data.get(field) for data in found if isinstance(data, dict) for field in _PATH_FIELDS]
     return [path.parent / leaf for _, leaf in leaves(named) if isinstance(leaf, str) and leaf]
 
 
-def _renamed(before: list[Document], after: list[Document]) -> list[Document]:
-    """A generated name ends in a hash of the content. Make it the one that Kustomize would give the real content."""
+def _with_real_suffixes(before: list[Document], after: list[Document]) -> list[Document]:
+    """Give each generated object the name that Kustomize would give its resolved content, and update references.
+
+    `before` and `after` are the same objects, with their placeholders and with their values.
+    """
     names: dict[tuple[str | None, str], str] = {}
     for old, new in zip(before, after, strict=True):
-        if old.body["kind"] in ("Secret", "ConfigMap") and old.body is not new.body:
+        had_placeholders = old.body is not new.body
+        if had_placeholders and old.body["kind"] in ("Secret", "ConfigMap"):
             stem, _, suffix = str((old.body.get("metadata") or {}).get("name")).rpartition("-")
-            if suffix == _suffix(old.body):
-                names[_namespace(old), f"{stem}-{suffix}"] = f"{stem}-{_suffix(new.body)}"
+            if suffix == _hash_suffix(old.body):
+                names[_namespace(old), f"{stem}-{suffix}"] = f"{stem}-{_hash_suffix(new.body)}"
     if not names:
         return after
-    anywhere = {old: new for (_, old), new in names.items()}
+    # One name can be generated in several namespaces. An object then refers to the one in its own.
+    in_any_namespace = {old: new for (_, old), new in names.items()}
     renamed = []
     for old, new in zip(before, after, strict=True):
-        nearest = anywhere | {name: to for (namespace, name), to in names.items() if namespace == _namespace(old)}
-        renamed.append(replace(new, body=_with_names(new.body, nearest)))
+        visible_names = in_any_namespace | {
+            name: to for (namespace, name), to in names.items() if namespace == _namespace(old)
+        }
+        renamed.append(replace(new, body=_with_names(new.body, visible_names)))
     return renamed
 
 
@@ -106,7 +125,8 @@ def _with_names(node: Any, names: dict[str, str]) -> Any:
     return node
 
 
-def _suffix(body: Object) -> str:
+def _hash_suffix(body: Object) -> str:
+    """Return the hash that Kustomize appends to the name of a generated Secret or ConfigMap."""
     hashed = {"kind": body["kind"], "name": "", "data": body.get("data", "")}
     if body["kind"] == "Secret":
         hashed["type"] = body.get("type", "")

@@ -106,7 +106,8 @@ def test_dependencies_are_built_outside_the_chart(tmp_path, server, program):
     for archive in (chart / "charts").iterdir():
         archive.unlink()
     result = rendered(chart, {"pw": "x!"}, "", program=program)
-    assert (key_of(result), key_of(result, "near")) == ("x!", "near")
+    assert key_of(result) == "x!"
+    assert key_of(result, "near") == "near"
     assert not list((chart / "charts").iterdir())
 
 
@@ -176,7 +177,8 @@ def test_a_failing_helm_fails_the_run(tmp_path, keyturn):
     broken = write_chart(tmp_path / "a", PLAIN | {"t.yaml": '{{ required "give a host" .Values.host }}'})
     for chart, cause in ((broken, "give a host"), (write_chart(tmp_path / "b", {}), "holds no Kubernetes objects")):
         result = keyturn("render", chart)
-        assert (result.returncode, result.stdout) == (2, "")
+        assert result.returncode == 2
+        assert result.stdout == ""
         assert cause in result.stderr
 
 
@@ -191,7 +193,8 @@ def test_unresolved_objects_need_no_store_and_name_their_template(tmp_path):
 def test_an_ignored_object_keeps_its_placeholder(tmp_path):
     child = secret("k: {{ .Values.pw | quote }}", name='child\n  annotations: {avp.kubernetes.io/ignore: "true"}')
     result = rendered(write_chart(tmp_path / "app", PLAIN | {"child.yaml": child}), {"pw": "hunter2"})
-    assert (key_of(result), key_of(result, "child")) == ("hunter2", P)
+    assert key_of(result) == "hunter2"
+    assert key_of(result, "child") == P
 
 
 @pytest.mark.parametrize("password", ["hunter2", "a b"])

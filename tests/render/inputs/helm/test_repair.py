@@ -117,7 +117,8 @@ def test_what_cannot_be_computed_again_is_refused(deliver, expression):
 
 def test_what_the_real_render_computed_is_kept_beside_a_repair(deliver):
     found = deliver("a b", URL, "d: {{ b32enc .Values.pw | quote }}")
-    assert (url_password(found["url"]), base64.b32decode(found["d"])) == ("a b", b"a b")
+    assert url_password(found["url"]) == "a b"
+    assert base64.b32decode(found["d"]) == b"a b"
 
 
 def test_braces_that_no_tpl_reaches_are_ordinary_text(deliver):

@@ -1,3 +1,5 @@
+"""A folder for an inventory, which both Keyturn and the real Ansible can be run on."""
+
 import base64
 import os
 import subprocess

@@ -287,7 +287,8 @@ SECRETS_FILE:
     assert len(secrets) == 3
     for secret in secrets:
         live = cluster.get("secret", secret.body["metadata"]["name"])
-        assert (live["type"], live["data"]) == (secret.body["type"], secret.body["data"])
+        assert live["type"] == secret.body["type"]
+        assert live["data"] == secret.body["data"]
 
     # The steps of docs/ansible.md: nothing changes at first, and a key is taken over only on request.
     def apply(*more):

@@ -1,3 +1,5 @@
+"""How an inventory is recognized, and how its entries become Secrets or are refused."""
+
 import json
 import subprocess
 import sys

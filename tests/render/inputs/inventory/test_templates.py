@@ -1,4 +1,4 @@
-"""What is refused. What renders is in test_against_ansible.py."""
+"""The templates that are refused. Those that render are in test_against_ansible.py."""
 
 import json
 import sys
@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keyturn.errors import InputError
-from keyturn.render.inputs.inventory.extra_vars import read_extra_vars
+from keyturn.render.inputs.inventory.variables import read_extra_vars
 
 VARIABLES = "password: MARKER\nnames: [a]\npin: 0123\nenvironment: a\nring: '{{ round }}'\nround: 'a{{ ring }}'\n"
 

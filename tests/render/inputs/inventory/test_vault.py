@@ -1,3 +1,5 @@
+"""Values and files that Ansible Vault encrypted."""
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st

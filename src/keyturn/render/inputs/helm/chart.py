@@ -1,4 +1,8 @@
-"""Get a chart ready to be rendered many times: pull it once, and fetch its dependencies, outside the user's folder."""
+"""A chart that is ready to be rendered many times.
+
+A remote chart is pulled once, and missing dependencies are fetched, both into a temporary folder. The chart's files are
+also read into memory, because later steps look for placeholders and functions in them.
+"""
 
 import io
 import os
@@ -21,68 +25,82 @@ from keyturn.render.inputs.helm.messages import fetch_problem
 from keyturn.render.inputs.helm.options import HelmOptions
 
 _MAX_NESTING = 20
-_PROSE = (".md", "notes.txt")
+_DOCUMENTATION = (".md", "notes.txt")
 # A URL's user, password and query. A signed URL has its credential in the query.
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@|(?<=\.tgz)\?.*")
 
 
 @dataclass(frozen=True, slots=True)
 class Chart:
-    # What Helm is given.
+    """A chart's own files and its subcharts."""
+
+    # The folder or archive that Helm is given.
     path: Path
-    # What messages call it.
+    # The chart's name in messages.
     label: str
+    # The chart's own files, by their paths inside it.
     contents: dict[str, bytes] = field(repr=False)
     metadata: dict[str, Any] = field(repr=False)
     subcharts: list["Chart"] = field(repr=False)
 
     @property
     def name(self) -> str:
+        """The name in Chart.yaml."""
         return str(self.metadata.get("name"))
 
     @property
     def dependencies(self) -> list[dict[str, Any]]:
+        """The entries under `dependencies`, in Chart.yaml or in the older requirements.yaml."""
         listed = self.metadata.get("dependencies")
         return [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
 
     def templates(self) -> Iterator[str]:
         """Yield the text of each file under `templates/`, in this chart and in its subcharts."""
-        for _, member in self.family():
+        for _, member in self.with_subcharts():
             for name, content in member.contents.items():
                 if name.startswith("templates/"):
                     yield content.decode(errors="replace")
 
     def has_in_templates(self, pattern: re.Pattern[bytes]) -> bool:
-        files = (file for _, member in self.family() for file in member.contents.items())
-        return any(pattern.search(content) for name, content in files if not name.lower().endswith(_PROSE))
+        """Whether the pattern occurs in any file of this chart or its subcharts, documentation aside."""
+        files = (file for _, member in self.with_subcharts() for file in member.contents.items())
+        return any(pattern.search(content) for name, content in files if not name.lower().endswith(_DOCUMENTATION))
 
-    def family(self, prefix: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], "Chart"]]:
-        """This chart and all below it, parents first, each with the path of its values."""
+    def with_subcharts(self, prefix: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], "Chart"]]:
+        """Yield this chart and all below it, parents first, each with the path of its values.
+
+        A subchart that is used under several aliases is yielded once for each.
+        """
         yield prefix, self
         for subchart in self.subcharts:
             entries = [entry for entry in self.dependencies if entry.get("name") == subchart.name]
             for key in [str(entry.get("alias") or subchart.name) for entry in entries] or [subchart.name]:
-                yield from subchart.family((*prefix, key))
+                yield from subchart.with_subcharts((*prefix, key))
 
 
 @contextmanager
 def open_chart(argument: str, options: HelmOptions) -> Iterator[Chart]:
+    """Provide the chart that an INPUT names, with its dependencies. What was fetched is deleted on exit."""
     with tempfile.TemporaryDirectory(prefix="keyturn-") as scratch:
         path = Path(argument)
         label = _URL_CREDENTIALS.sub("", argument).rstrip("/")
-        if not path.exists() or (options.repo and "/" not in argument and "." not in argument):
+        # With --repo, a bare name is that repository's chart even if a local folder has the same name.
+        is_in_repository = options.repo and "/" not in argument and "." not in argument
+        if is_in_repository or not path.exists():
             path = _pull(argument, label, options, Path(scratch))
         chart = _load(path.absolute(), label)
         present = {subchart.name for subchart in chart.subcharts}
-        if path.is_dir() and any(entry.get("name") not in present for entry in chart.dependencies):
+        lacks_dependencies = any(entry.get("name") not in present for entry in chart.dependencies)
+        if path.is_dir() and lacks_dependencies:
             chart = _load(_build_dependencies(chart, options, Path(scratch)), label)
         yield chart
 
 
 def _pull(argument: str, label: str, options: HelmOptions, scratch: Path) -> Path:
+    """Download a remote chart into `scratch`, and return the path of its archive."""
     named = {"version": options.version, "repo": options.repo}
     flags = [f"--{name}={value}" for name, value in named.items() if value]
-    _fetch(options, label, "pull", *flags, *_transport(options), f"--destination={scratch}", "--", argument)
+    _fetch(options, label, "pull", *flags, *_transport_flags(options), f"--destination={scratch}", "--", argument)
     pulled = [path for path in scratch.iterdir() if path.is_file()]
     if len(pulled) != 1:
         raise ServiceError("helm pull left no chart", Location(label))
@@ -90,7 +108,8 @@ def _pull(argument: str, label: str, options: HelmOptions, scratch: Path) -> Pat
 
 
 def _build_dependencies(chart: Chart, options: HelmOptions, scratch: Path) -> Path:
-    # The copy is as deep as the original, so that file://../common can be met by a link.
+    """Return a copy of the chart in `scratch` that has all its dependencies."""
+    # The copy is as deep as the original, so that a link can be put where file://../common points.
     original = chart.path.resolve()
     copy = scratch / "tree" / original.relative_to(original.anchor)
     shutil.copytree(original, copy, ignore=shutil.ignore_patterns(".git"), copy_function=shutil.copyfile)
@@ -102,7 +121,7 @@ def _build_dependencies(chart: Chart, options: HelmOptions, scratch: Path) -> Pa
         if link.is_relative_to(scratch) and not os.path.lexists(link):
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(original / relative)
-    arguments = [str(copy), *_transport(options)]
+    arguments = [str(copy), *_transport_flags(options)]
     try:
         _fetch(options, chart.label, "dependency build", *arguments)
     except _UnknownRepositoryError:
@@ -115,7 +134,7 @@ def _build_dependencies(chart: Chart, options: HelmOptions, scratch: Path) -> Pa
     return copy
 
 
-def _transport(options: HelmOptions) -> list[str]:
+def _transport_flags(options: HelmOptions) -> list[str]:
     return ["--plain-http"] if options.plain_http else []
 
 
@@ -137,12 +156,13 @@ def _fetch(options: HelmOptions, label: str, command: str, *arguments: str) -> N
 def _load(path: Path, label: str) -> Chart:
     try:
         contents = _read_folder(path) if path.is_dir() else _read_archive(files.read_bytes(path), label)
-        return _chart(path, label, contents, 0)
+        return _from_contents(path, label, contents, 0)
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}", Location(str(error.filename or label))) from None
 
 
-def _chart(path: Path, label: str, contents: dict[str, bytes], depth: int) -> Chart:
+def _from_contents(path: Path, label: str, contents: dict[str, bytes], depth: int) -> Chart:
+    """Split a chart's files into its own and those of its subcharts, which may be folders or archives."""
     if "Chart.yaml" not in contents:
         raise InputError("not a Helm chart: it has no Chart.yaml", Location(label))
     if depth > _MAX_NESTING:
@@ -162,7 +182,7 @@ def _chart(path: Path, label: str, contents: dict[str, bytes], depth: int) -> Ch
             case _:
                 own[name] = content
     subcharts = [
-        _chart(path, f"{label}/charts/{name}", inner, depth + 1)
+        _from_contents(path, f"{label}/charts/{name}", inner, depth + 1)
         for name, inner in below.items()
         if "Chart.yaml" in inner and not name.startswith(("_", "."))
     ]

@@ -1,4 +1,7 @@
-"""What a chart does to a value on purpose. A token has no punctuation and is not base64, so it shows none of this."""
+"""Recognizing what a chart does to a value on purpose, which a repair must not undo.
+
+A token has no punctuation and is not base64, so the probe shows none of these edits.
+"""
 
 import json
 import re
@@ -9,23 +12,23 @@ from urllib.parse import quote_plus
 from keyturn.errors import InputError
 from keyturn.kube.data import decode_base64
 from keyturn.kube.fields import leaves
-from keyturn.render.inputs.helm.outputs import Output, unfolded
-from keyturn.render.inputs.helm.values import Insert
+from keyturn.render.inputs.helm.output import HelmOutput, with_base64_decoded
+from keyturn.render.inputs.helm.values import StoredValue
 from keyturn.values import Value
 
 # Helm's own quoting escapes these.
 _QUOTED = frozenset("\"'\\")
-_DISTINCT = 4
+_MIN_DISTINCT_LENGTH = 4
 
 
-def find_edit(insert: Insert, frame: str, found: str, readings: Iterable[Value], written: str) -> str | None:
-    """What the chart does to a value that did not survive, if a repair would undo that.
+def find_edit(stored: StoredValue, token_field: str, found: str, readings: Iterable[Value], written: str) -> str | None:
+    """Return "escapes" or "trims" if the chart does so to a value on purpose, else None.
 
-    `frame` is the field with tokens, `found` the real one, `readings` what is decoded at the value's places there,
-    and `written` all that Helm printed for the object.
+    `token_field` is the field in the probe, and `found` is the real one. `readings` has what is decoded at the value's
+    places there, and `written` is all that Helm printed for the object.
     """
-    text = insert.text
-    before, after = (unfolded(field).decode(errors="replace") for field in (frame, found))
+    text = stored.text
+    before, after = (with_base64_decoded(field).decode(errors="replace") for field in (token_field, found))
     for mark in set(text).intersection(string.punctuation) - _QUOTED:
         # At either end, the second one may be the template's.
         if text.replace(mark, mark * 2) in after and (mark in text.strip(mark) or mark not in before):
@@ -40,20 +43,22 @@ def find_edit(insert: Insert, frame: str, found: str, readings: Iterable[Value],
     is_spliced = text in written or len(text.strip().splitlines()) > 1
     # `toYaml` drops the line break that ends its last block scalar.
     is_block = re.search(rf"\|[-+\d]*\n\s*{re.escape(text.strip())}", f"{after}\0{written}")
-    is_trimmed = any(len(read) < len(insert.value) and read.reveal() in insert.value.reveal() for read in readings)
+    is_trimmed = any(len(read) < len(stored.value) and read.reveal() in stored.value.reveal() for read in readings)
     return "trims" if is_trimmed and not (is_spliced or is_block) else None
 
 
-def check_decoded(output: Output, inserts: Iterable[Insert]) -> None:
-    """What `b64dec` gives may be spliced in without quotes, like any value."""
-    for insert in inserts:
+def check_decoded(output: HelmOutput, stored_values: Iterable[StoredValue]) -> None:
+    """Raise InputError if the chart decodes a base64 value and splices it in so that YAML reads something else."""
+    for stored in stored_values:
         try:
-            text = decode_base64(insert.text).decode().strip()
+            text = decode_base64(stored.text).decode().strip()
         except ValueError:
             continue
-        for owner, document in output.documents.items() if len(text) >= _DISTINCT and not insert.is_raw else ():
-            lines = (line for line in output.written(owner).split("\n") if not line.lstrip().startswith("#"))
+        for object_id, document in (
+            output.documents.items() if len(text) >= _MIN_DISTINCT_LENGTH and not stored.is_raw else ()
+        ):
+            lines = (line for line in output.printed_text(object_id).split("\n") if not line.lstrip().startswith("#"))
             read = (part for path, leaf in leaves(document.body) for part in (*path, leaf))
             if text in "\n".join(lines) and not any(text in str(part) or text == json.dumps(part) for part in read):
-                problem = f"the chart decodes {insert.name}, and YAML reads the result as something else"
+                problem = f"the chart decodes {stored.name}, and YAML reads the result as something else"
                 raise InputError(f"{problem}; if that is meant, add `| raw` to its placeholder", document.location)

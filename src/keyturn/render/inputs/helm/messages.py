@@ -64,6 +64,7 @@ _SCHEMA_MESSAGES = (
     KnownMessage(r"^Invalid type. Expected: ([a-z,\[\]]+), given: ([a-z]+)$", r"is \2, and must be \1"),
     KnownMessage(r"^.*[Dd]oes not match pattern ('.*')$", r"does not match pattern \1"),
     KnownMessage(r"^[\w.]+ must be one of (?:the following: )?(.*)", r"must be one of \1"),
+    KnownMessage(r"^(?:String length |Array )?[Mm]ust (?:be|have) [a-z ]+ [\d.-]+(?: items)?$", r"is wrong: \g<0>"),
     KnownMessage(r"^((?:min|max|exclusive|multiple)\w+): got .*, want ([\d,.-]+)$", r"must meet \1: \2"),
 )
 _SCHEMA_LINE = re.compile(rf"^ *- (?:at '({_KEY})?'|({_KEY})|\(root\)): (.*)", re.MULTILINE)

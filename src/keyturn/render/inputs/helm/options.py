@@ -1,4 +1,4 @@
-"""How to render a chart. The fields follow the flags of `helm template`."""
+"""How a chart is to be rendered. Every command imports this module, so it imports nothing that runs Helm."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +12,7 @@ SET_FLAGS: tuple[SetFlag, ...] = get_args(SetFlag)
 
 
 class ValuesText(NamedTuple):
-    """A values file that is held in memory. `name` is for messages."""
+    """A values file that is held in memory. `name` is for messages, and the text never prints."""
 
     name: str
     text: str
@@ -23,14 +23,16 @@ class ValuesText(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class HelmOptions:
+    """The flags of `helm template` that Keyturn supports, and the Helm program to run."""
+
     release: str | None = None
     # Without one, Helm takes the namespace of the kubeconfig's context.
     namespace: str | None = None
     context: str | None = None
     kubeconfig: Path | None = None
-    # Later ones win.
+    # A later file overrides an earlier one.
     values: tuple[Path | ValuesText, ...] = ()
-    # Such as ("set-string", "a.b=c").
+    # Each is a flag with its argument, such as ("set-string", "a.b=c").
     sets: tuple[tuple[SetFlag, str], ...] = field(default=(), repr=False)
     version: str | None = None
     repo: str | None = None

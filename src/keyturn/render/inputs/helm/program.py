@@ -1,4 +1,4 @@
-"""`helm template`, with the values on its standard input."""
+"""Running `helm template`. The values go to its standard input, so that they are in no file and on no command line."""
 
 import codecs
 import os
@@ -15,21 +15,21 @@ from keyturn.render.inputs import programs
 from keyturn.render.inputs.helm.chart import Chart
 from keyturn.render.inputs.helm.messages import render_problem, render_warnings
 from keyturn.render.inputs.helm.options import DEFAULT_RELEASE, HelmOptions
-from keyturn.render.inputs.helm.outputs import Output, read_output
-from keyturn.render.inputs.helm.sets import Integer, assign, key_text
+from keyturn.render.inputs.helm.output import HelmOutput, read_output
+from keyturn.render.inputs.helm.set_flags import SetInteger, assign, key_text
 from keyturn.render.inputs.helm.tokens import tokens_for
-from keyturn.render.inputs.helm.values import Insert, Values
+from keyturn.render.inputs.helm.values import ChartValues, StoredValue
 from keyturn.values import Value
 from keyturn.values.scrub import scrub
 
-_PARALLEL = 4
-# The first prints values. With the others, Helm would not pick the namespace that the rest of the run uses.
-_DROPPED = ("HELM_DEBUG", "HELM_NAMESPACE", "HELM_KUBECONTEXT")
+_PARALLEL_RUNS = 4
+# HELM_DEBUG makes Helm print values. With the other two, it would pick another namespace than the rest of the run.
+_UNSET_VARIABLES = ("HELM_DEBUG", "HELM_NAMESPACE", "HELM_KUBECONTEXT")
 _DEBUG_HINT = re.compile(r"\s*Use --debug flag to render out invalid YAML")
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
+class RenderFailure:
     """A run of Helm that gave no objects. Many are trials that no user sees; `Helm.error_for` reports one."""
 
     # This may quote values.
@@ -43,61 +43,69 @@ class Failure:
 
 @dataclass(frozen=True, slots=True)
 class Helm:
+    """Renders one chart with one set of values, as often as verifying them takes."""
+
     chart: Chart
-    values: Values
+    values: ChartValues
     options: HelmOptions
 
-    def render(self, stand_ins: Mapping[Insert, str], *, validate: bool = False) -> Output | Failure:
-        """Only real values are validated, since a token fits no schema."""
+    def render(self, stand_ins: Mapping[StoredValue, str], *, validate: bool = False) -> HelmOutput | RenderFailure:
+        """Render with `stand_ins` in place of those values, and with the real values elsewhere.
+
+        The chart's schema is checked only with `validate`, since a token would not fit it.
+        """
         return self.template(self.values.tree(stand_ins), validate=validate)
 
     def render_each(
-        self, variants: Iterable[Mapping[Insert, str]], *, validate_first: bool = False
-    ) -> list[Output | Failure]:
-        with ThreadPoolExecutor(_PARALLEL) as pool:
+        self, variants: Iterable[Mapping[StoredValue, str]], *, validate_first: bool = False
+    ) -> list[HelmOutput | RenderFailure]:
+        """Render once for each set of stand-ins, several at a time, and return the results in order."""
+        with ThreadPoolExecutor(_PARALLEL_RUNS) as pool:
             runs = [
                 pool.submit(self.render, variant, validate=validate_first and not number)
                 for number, variant in enumerate(variants)
             ]
             return [run.result() for run in runs]
 
-    def template(self, tree: Object, *, validate: bool) -> Output | Failure:
-        integers = {path: int(leaf) for path, leaf in leaves(tree) if isinstance(leaf, Integer)}
+    def template(self, tree: Object, *, validate: bool) -> HelmOutput | RenderFailure:
+        """Render with exactly these values. A chart that fails is returned as a RenderFailure, and not raised."""
+        integers = {path: int(leaf) for path, leaf in leaves(tree) if isinstance(leaf, SetInteger)}
         for path, number in integers.items():
             tree = assign(tree, path, number)
         command = [self.options.program, "template", "--values=-", *self._flags(validate)]
         command += [f"--set={key_text(path)}={number}" for path, number in integers.items()]
         command += ["--", self.options.release or DEFAULT_RELEASE, str(self.chart.path)]
-        environment = {name: value for name, value in os.environ.items() if name not in _DROPPED}
+        environment = {name: value for name, value in os.environ.items() if name not in _UNSET_VARIABLES}
         done = programs.run(command, dump(tree).encode(), environment)
-        here = Location(self.chart.label)
+        location = Location(self.chart.label)
         if done.returncode:
             message = _DEBUG_HINT.sub("", programs.error_text(done))
             for name, content in self.chart.contents.items():
-                if name in message and content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                    raise InputError("Helm reads no UTF-16; save the file as UTF-8", Location(f"{here}/{name}"))
-            return Failure(message, message.startswith("YAML parse error on "), here, is_from_helm=True)
+                is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+                if is_utf16 and name in message:
+                    raise InputError("Helm reads no UTF-16; save the file as UTF-8", Location(f"{location}/{name}"))
+            return RenderFailure(message, message.startswith("YAML parse error on "), location, is_from_helm=True)
         try:
             return read_output(done.stdout.decode(), self.chart.label, done.stderr.decode(errors="replace"))
         except UnicodeDecodeError:
-            return Failure("the chart's output is not UTF-8", True, here)
+            return RenderFailure("the chart's output is not UTF-8", True, location)
         except InputError as error:
-            return Failure(error.message, True, error.location or here)
+            return RenderFailure(error.message, True, error.location or location)
 
-    def error_for(self, failure: Failure) -> InputError:
+    def error_for(self, failure: RenderFailure) -> InputError:
         """Return the error that tells the user about a failed render. It holds no value."""
         if failure.is_from_helm:
             problem = self._without_stored_keys(render_problem(failure.message, self.chart.templates()))
         else:
             # The reader names fields, and a value or its token that broke the YAML may have become one.
-            inserts = self.values.inserts
-            tokens = (Value(token.encode()) for token in tokens_for(inserts).values())
-            problem = scrub(failure.message, [*(insert.value for insert in inserts), *tokens])
+            stored_values = self.values.stored_values
+            tokens = (Value(token.encode()) for token in tokens_for(stored_values).values())
+            problem = scrub(failure.message, [*(stored.value for stored in stored_values), *tokens])
         return InputError(problem, failure.location)
 
-    def warnings_for(self, output: Output) -> list[str]:
+    def warnings_for(self, output: HelmOutput) -> list[str]:
         """Return the warnings that Helm gave with an output, in words that hold no value."""
-        warnings = render_warnings(output.remarks)
+        warnings = render_warnings(output.stderr)
         return [f"{self.chart.label}: helm: {self._without_stored_keys(warning)}" for warning in warnings]
 
     def _without_stored_keys(self, text: str) -> str:

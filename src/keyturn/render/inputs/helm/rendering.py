@@ -1,4 +1,4 @@
-"""From a chart to finished objects."""
+"""From a chart to finished objects: the steps that the package's docstring lists, in order."""
 
 import hashlib
 from bisect import bisect
@@ -13,22 +13,29 @@ from keyturn.kube.fields import field_name
 from keyturn.kube.objects import FieldPath
 from keyturn.manifests.document import Document
 from keyturn.render.formats.place import place_of
-from keyturn.render.inputs.helm import late, live
+from keyturn.render.inputs.helm import post_render, running_release
 from keyturn.render.inputs.helm.chart import open_chart
 from keyturn.render.inputs.helm.edits import check_decoded
 from keyturn.render.inputs.helm.options import HelmOptions
-from keyturn.render.inputs.helm.outputs import Identity, Output, Spot
-from keyturn.render.inputs.helm.program import Failure, Helm
-from keyturn.render.inputs.helm.settle import Settled, settle
-from keyturn.render.inputs.helm.survival import by_token, check_functions, check_words, find_commented, find_places
-from keyturn.render.inputs.helm.tokens import find_traces, stems_of
-from keyturn.render.inputs.helm.values import Insert, read_values
+from keyturn.render.inputs.helm.output import FieldRef, HelmOutput, ObjectId
+from keyturn.render.inputs.helm.probe import ProbeResult, probe_chart
+from keyturn.render.inputs.helm.program import Helm, RenderFailure
+from keyturn.render.inputs.helm.tokens import find_token_prefixes, token_prefixes
+from keyturn.render.inputs.helm.values import StoredValue, read_values
+from keyturn.render.inputs.helm.verify import (
+    check_function_errors,
+    check_plain_values,
+    find_commented,
+    find_token_fields,
+    values_by_token,
+)
 from keyturn.render.placeholders.annotations import scope_of
 from keyturn.render.resolve import Resolver
 from keyturn.render.token_fields import fill
 from keyturn.values import Value
 
-_DISTINCT = 6
+# A shorter word occurs in other text by chance, so it counts only where it is a whole field.
+_MIN_DISTINCT_LENGTH = 6
 
 
 def render_chart(
@@ -40,112 +47,132 @@ def render_chart(
     avp: bool,
     for_delivery: bool,
 ) -> list[Document]:
-    """Without a resolver, placeholders are left as the chart leaves them. The result must not be scanned again."""
+    """Render the chart that an INPUT names, and return its objects with every placeholder resolved.
+
+    Raises KeyturnError if a value would not arrive intact. Without a `resolver`, placeholders stay as the chart leaves
+    them. The result must not be resolved again, because a value may look like a placeholder.
+
+    `avp` gives placeholders argocd-vault-plugin's meaning. `for_delivery` says that the objects are to be written
+    beside a running release.
+    """
     with open_chart(argument, options) as chart:
         helm = Helm(chart, read_values(chart, options), options)
         if resolver is None:
-            return list(_unresolved(helm).documents.values())
+            return list(_render_unresolved(helm).documents.values())
         helm.values.resolve(resolver, chart.label, avp=avp)
-        for insert in helm.values.inserts:
-            if not insert.text:
-                warn(f"{chart.label}: {insert.name} is empty, which many charts take for unset and replace")
+        for stored in helm.values.stored_values:
+            if not stored.text:
+                warn(f"{chart.label}: {stored.name} is empty, which many charts take for unset and replace")
 
-        settled = settle(helm, lambda insert, probe: late.could_be_rescanned(insert, chart, probe), warn)
-        check_functions(settled.output)
-        check_decoded(settled.output, helm.values.inserts)
-        for warning in check_words(helm, settled.output, settled.tokens):
+        probed = probe_chart(helm, lambda stored, probe: post_render.could_be_rescanned(stored, chart, probe), warn)
+        check_function_errors(probed.output)
+        check_decoded(probed.output, helm.values.stored_values)
+        for warning in check_plain_values(helm, probed.output, probed.tokens):
             warn(warning)
-        for warning in helm.warnings_for(settled.output):
+        for warning in helm.warnings_for(probed.output):
             warn(warning)
-        used = _uses(helm, settled)
-        output = _finish(helm, settled, resolver, used)
+        used = _values_by_field(helm, probed)
+        output = _finish(helm, probed, resolver, used)
         if for_delivery:
-            output = live.for_delivery(helm, settled, output, used.keys(), warn)
+            output = running_release.for_delivery(helm, probed, output, used.keys(), warn)
         return list(output.documents.values())
 
 
-def _unresolved(helm: Helm) -> Output:
+def _render_unresolved(helm: Helm) -> HelmOutput:
+    """Render with the placeholders as they are. They would fit no schema, so it is checked only if there are none."""
     written = helm.values.written
     output = helm.template(written, validate="<path" not in str(written))
-    if isinstance(output, Failure):
+    if isinstance(output, RenderFailure):
         raise helm.error_for(output)
     return output
 
 
-def _finish(helm: Helm, settled: Settled, resolver: Resolver, used: Mapping[Spot, list[Insert]]) -> Output:
-    output, tokens = settled.output, by_token(settled.tokens)
-    ignored = _ignored(helm, output)
-    own = Output({owner: document for owner, document in output.documents.items() if owner not in ignored})
-    if late.has_placeholders(helm.chart, output):
-        filled = late.resolve(helm.chart, own, tokens, resolver)
+def _finish(
+    helm: Helm, probed: ProbeResult, resolver: Resolver, used: Mapping[FieldRef, list[StoredValue]]
+) -> HelmOutput:
+    """Fill in the remaining tokens and placeholders, and record in each object which paths its values came from."""
+    output, tokens = probed.output, values_by_token(probed.tokens)
+    ignored = _ignored_objects(helm, output)
+    to_resolve = HelmOutput(
+        {object_id: document for object_id, document in output.documents.items() if object_id not in ignored}
+    )
+    if post_render.has_placeholders(helm.chart, output):
+        filled = post_render.resolve(helm.chart, to_resolve, tokens, resolver)
     else:
-        filled = own.changed({spot: _filled(own, spot, tokens, resolver) for spot in find_places(own, settled.tokens)})
-    stems = stems_of(settled.tokens)
-    _check_no_token(filled, stems)
+        filled = to_resolve.changed(
+            {ref: _filled(to_resolve, ref, tokens, resolver) for ref in find_token_fields(to_resolve, probed.tokens)}
+        )
+    prefixes = token_prefixes(probed.tokens)
+    _check_no_token(filled, prefixes)
 
-    origins: dict[Identity, dict[FieldPath, list[Value]]] = defaultdict(dict)
-    for spot, inserts in used.items():
-        origins[spot.owner][spot.path] = [insert.origin for insert in inserts]
+    origins: dict[ObjectId, dict[FieldPath, list[Value]]] = defaultdict(dict)
+    for ref, stored_values in used.items():
+        origins[ref.object_id][ref.path] = [stored.origin for stored in stored_values]
     recorded = {
-        owner: resolver.record(document, origins[owner]) if owner in origins else document
-        for owner, document in filled.documents.items()
+        object_id: resolver.record(document, origins[object_id]) if object_id in origins else document
+        for object_id, document in filled.documents.items()
     }
-    kept = {owner: _without_comments(document, stems) for owner, document in recorded.items()}
-    return Output(output.documents | kept | ignored)
+    kept = {object_id: _without_comments(document, prefixes) for object_id, document in recorded.items()}
+    return HelmOutput(output.documents | kept | ignored)
 
 
-def _ignored(helm: Helm, output: Output) -> dict[Identity, Document]:
-    """Objects that ask to keep their placeholders, such as a child Application, as they are without values."""
-    owners = [owner for owner, document in output.documents.items() if scope_of(document.body).ignore]
-    if not owners or not helm.values.inserts:
+def _ignored_objects(helm: Helm, output: HelmOutput) -> dict[ObjectId, Document]:
+    """Return the objects that ask to keep their placeholders, such as a child Application, rendered with those."""
+    object_ids = [object_id for object_id, document in output.documents.items() if scope_of(document.body).ignore]
+    if not object_ids or not helm.values.stored_values:
         return {}
     unresolved = helm.template(helm.values.written, validate=False)
-    if isinstance(unresolved, Failure):
+    if isinstance(unresolved, RenderFailure):
         raise helm.error_for(unresolved)
-    for owner in owners:
-        if owner not in unresolved.documents:
-            raise Spot(owner, ("metadata", "annotations")).error(
+    for object_id in object_ids:
+        if object_id not in unresolved.documents:
+            raise FieldRef(object_id, ("metadata", "annotations")).error(
                 "it is to keep its placeholders, but is not rendered with them"
             )
-    return {owner: unresolved.documents[owner] for owner in owners}
+    return {object_id: unresolved.documents[object_id] for object_id in object_ids}
 
 
-def _filled(output: Output, spot: Spot, tokens: Mapping[str, Value], resolver: Resolver) -> str:
-    doubt = partial(resolver.doubt, f"{spot.owner.template}: {spot.owner.kind}, {field_name(spot.path)}")
+def _filled(output: HelmOutput, ref: FieldRef, tokens: Mapping[str, Value], resolver: Resolver) -> str:
+    """Return a field's text with each token replaced by its value, encoded for its place."""
+    doubt = partial(resolver.doubt, f"{ref.object_id.template}: {ref.object_id.kind}, {field_name(ref.path)}")
     try:
-        return fill(output.fields[spot], tokens, place_of(output.documents[spot.owner].body, spot.path), doubt)
+        return fill(output.fields[ref], tokens, place_of(output.documents[ref.object_id].body, ref.path), doubt)
     except KeyturnError as error:
-        raise spot.error(error.message) from None
+        raise ref.error(error.message) from None
 
 
-def _check_no_token(output: Output, stems: Mapping[bytes, Insert]) -> None:
-    for spot, text in output.texts.items() if stems else ():
-        for insert in find_traces(text, stems):
-            raise spot.error(f"the chart cannot take {insert.name} as it is, and alters it here")
+def _check_no_token(output: HelmOutput, prefixes: Mapping[bytes, StoredValue]) -> None:
+    """Refuse an output in which a token is left, as it is if the chart cut the token or changed its case."""
+    for ref, text in output.texts.items() if prefixes else ():
+        for stored in find_token_prefixes(text, prefixes):
+            raise ref.error(f"the chart cannot take {stored.name} as it is, and alters it here")
 
 
-def _without_comments(document: Document, stems: Mapping[bytes, Insert]) -> Document:
-    """A token is a hash of its value, so an object that has one in a comment is written afresh."""
-    has_token = stems and document.source and find_commented(document.source.text, stems)
+def _without_comments(document: Document, prefixes: Mapping[bytes, StoredValue]) -> Document:
+    """Drop an object's source text if a comment in it has a token, because a token is a hash of its value."""
+    has_token = prefixes and document.source and find_commented(document.source.text, prefixes)
     return replace(document, source=None) if has_token else document
 
 
-def _uses(helm: Helm, settled: Settled) -> dict[Spot, list[Insert]]:
-    """Which fields each value went into. An inert one had no token, and is looked for as it is."""
-    used = {spot: list(inserts) for spot, inserts in settled.places.items() if spot in settled.output.fields}
-    texts = settled.output.texts | {
-        spot: str(leaf).lower().encode() for spot, leaf in settled.output.fields.items() if isinstance(leaf, int)
+def _values_by_field(helm: Helm, probed: ProbeResult) -> dict[FieldRef, list[StoredValue]]:
+    """Return the values that went into each field.
+
+    A plain value had no token to show this, so the output is searched for the value itself.
+    """
+    used = {ref: list(stored_values) for ref, stored_values in probed.places.items() if ref in probed.output.fields}
+    texts = probed.output.texts | {
+        ref: str(leaf).lower().encode() for ref, leaf in probed.output.fields.items() if isinstance(leaf, int)
     }
-    spots, everything = list(texts), b"\0".join([b"", *texts.values(), b""])
+    # One search of all fields together is much faster than a search of each.
+    refs, everything = list(texts), b"\0".join([b"", *texts.values(), b""])
     ends = list(accumulate(len(text) + 1 for text in texts.values()))
-    for insert in helm.values.inserts:
-        content = insert.value.reveal()
-        traces = [hashlib.sha256(content).hexdigest().encode()]
-        if insert.is_inert and content:
-            # A short word occurs in any text by chance, so it counts only as a whole field.
-            traces.append(content if len(content) >= _DISTINCT else b"\0" + content + b"\0")
-        for trace in traces:
+    for stored in helm.values.stored_values:
+        content = stored.value.reveal()
+        spellings = [hashlib.sha256(content).hexdigest().encode()]
+        if stored.is_plain and content:
+            spellings.append(content if len(content) >= _MIN_DISTINCT_LENGTH else b"\0" + content + b"\0")
+        for spelling in spellings:
             index = -1
-            while (index := everything.find(trace, index + 1)) >= 0:
-                used.setdefault(spots[bisect(ends, index)], []).append(insert)
+            while (index := everything.find(spelling, index + 1)) >= 0:
+                used.setdefault(refs[bisect(ends, index)], []).append(stored)
     return used

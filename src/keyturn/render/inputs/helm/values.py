@@ -1,4 +1,8 @@
-"""The values that a chart is rendered with, and the places in them that the store fills."""
+"""The values that a chart is rendered with, and the places in them that the store fills.
+
+Keyturn merges the values itself, as Helm would, so that a placeholder which is overridden is never read. The result can
+be given to Helm many times, each time with stand-ins for a different choice of the stored values.
+"""
 
 import json
 import re
@@ -15,112 +19,129 @@ from keyturn.manifests.scalars import read_plain
 from keyturn.manifests.stream import Source, read_sources
 from keyturn.render.inputs.helm.chart import Chart
 from keyturn.render.inputs.helm.options import SET_FLAGS, HelmOptions
-from keyturn.render.inputs.helm.sets import assign, assignments, key_text
+from keyturn.render.inputs.helm.set_flags import assign, assignments, key_text
 from keyturn.render.placeholders.lookup import Resolved
 from keyturn.render.resolve import Resolver
 from keyturn.values import Value
 
-# Means itself in a template, a URL, YAML, JSON, INI and a shell, unless it reads as a number, a date or a boolean.
-_WORD = re.compile(r"(?![-0-9._eE]+\Z|0[xXoObB])[A-Za-z0-9](?:[-\w.]*[A-Za-z0-9])?", re.ASCII)
-# Helm prints 1000000 from a values file as 1e+06.
-_SMALL = re.compile(r"0|-?[1-9][0-9]{0,5}|true|false|null")
+# A word that means itself in a template, a URL, YAML, JSON, INI and a shell, unless YAML gives it another type.
+_PLAIN_WORD = re.compile(r"(?![-0-9._eE]+\Z|0[xXoObB])[A-Za-z0-9](?:[-\w.]*[A-Za-z0-9])?", re.ASCII)
+# The scalars that Helm prints unchanged. It prints 1000000 from a values file as 1e+06.
+_UNCHANGED_SCALAR = re.compile(r"0|-?[1-9][0-9]{0,5}|true|false|null")
 
 
 @dataclass(eq=False, slots=True)
-class Insert:
-    """One value from the store, at one place in the values."""
+class StoredValue:
+    """One value from the store, at one place in a chart's values. Two are equal only if they are the same object."""
 
     path: FieldPath
     value: Value
-    # The placeholder's value, of which this is a part if that is an object or a list.
+    # The whole value of the placeholder. It differs from `value` if it is an object or a list.
     origin: Value
-    # Helm is given a number or boolean, whose JSON `value` is.
+    # True if Helm is given a number, a boolean or null. `value` is then its JSON.
     is_typed: bool = False
-    # It is all of the string at `path`.
+    # False if the string at `path` has other text around the placeholder.
     is_whole: bool = True
 
     @property
     def name(self) -> str:
+        """The place as a template spells it, such as `.Values.db.password`. Messages name the value by this."""
         return f".Values.{key_text(self.path)}"
 
     @property
     def text(self) -> str:
+        """The value as text. Bytes that are not UTF-8 are replaced."""
         return self.value.reveal().decode(errors="replace")
 
     @property
     def is_binary(self) -> bool:
+        """Whether the value is not UTF-8, and so cannot be given to Helm."""
         return self.text.encode() != self.value.reveal()
 
     @property
     def is_raw(self) -> bool:
+        """Whether the placeholder ends with `| raw`, by which the user accepts what the chart does to the value."""
         return isinstance(self.origin, Resolved) and "raw" in self.origin.modifiers
 
     @property
-    def is_inert(self) -> bool:
-        """Whether it needs no escaping anywhere, so that one render is enough."""
+    def is_plain(self) -> bool:
+        """Whether the value needs no escaping anywhere, so that no second render has to check it."""
         if self.is_typed:
-            return _SMALL.fullmatch(self.text) is not None
-        return not self.text or (_WORD.fullmatch(self.text) is not None and read_plain(self.text) == self.text)
+            return _UNCHANGED_SCALAR.fullmatch(self.text) is not None
+        return not self.text or (_PLAIN_WORD.fullmatch(self.text) is not None and read_plain(self.text) == self.text)
 
 
 @dataclass(slots=True)
-class Values:
-    # With its placeholders.
+class ChartValues:
+    """The merged values of a chart. After `resolve`, they also know what the store holds for each placeholder."""
+
+    # The values as the user wrote them, with their placeholders.
     written: Object = field(repr=False)
-    # Later ones win.
+    # The files that were merged, each with the path under which it applies. A later one overrides an earlier one.
     _layers: list[tuple[FieldPath, Source]] = field(repr=False)
-    _strings: dict[FieldPath, list[str | Insert]] = field(default_factory=dict, repr=False)
-    _keys: dict[FieldPath, list[str | Insert]] = field(default_factory=dict, repr=False)
-    _shapes: dict[FieldPath, Any] = field(default_factory=dict, repr=False)
+    # The strings and the keys that hold placeholders, split into fixed text and stored values.
+    _strings: dict[FieldPath, list[str | StoredValue]] = field(default_factory=dict, repr=False)
+    _keys: dict[FieldPath, list[str | StoredValue]] = field(default_factory=dict, repr=False)
+    # The objects and lists that placeholders stand for.
+    _collections: dict[FieldPath, Any] = field(default_factory=dict, repr=False)
 
     @property
-    def inserts(self) -> list[Insert]:
+    def stored_values(self) -> list[StoredValue]:
+        """Every value that came from the store, whether it is in a string or in a key."""
         pieces = (piece for found in (*self._strings.values(), *self._keys.values()) for piece in found)
-        return [piece for piece in pieces if isinstance(piece, Insert)]
+        return [piece for piece in pieces if isinstance(piece, StoredValue)]
 
     @property
-    def in_keys(self) -> list[Insert]:
-        """The substitutions that are in the key of a mapping."""
-        return [piece for pieces in self._keys.values() for piece in pieces if isinstance(piece, Insert)]
+    def in_keys(self) -> list[StoredValue]:
+        """The stored values that are in the key of a mapping."""
+        return [piece for pieces in self._keys.values() for piece in pieces if isinstance(piece, StoredValue)]
 
     def resolve(self, resolver: Resolver, label: str, *, avp: bool) -> None:
+        """Look up every placeholder. Raises KeyturnError, with the file and line, if one cannot be resolved."""
         try:
             slots = resolver.values(self.written, Location(label))
         except KeyturnError as error:
             raise self._located(error, resolver) from None
         for slot in slots:
             if slot.type in ("object", "list") and isinstance(origin := slot.pieces[0], Resolved):
-                if not (avp or origin.modifiers or origin.members is not None):
+                is_meant_whole = avp or origin.modifiers or origin.members is not None
+                if not is_meant_whole:
                     # In a secrets file, the password {abc} is an object unless it is quoted.
                     problem = (
                         f"{origin.name} is a whole {slot.type}; in YAML, quote it, or add `| jsonParse` if it is meant"
                     )
                     raise InputError(problem, self.locate(slot.path))
-                self._shapes[slot.path] = shape = slot.real()
-                for path, leaf in leaves(shape, slot.path):
-                    if not isinstance(leaf, dict | list):
-                        is_typed = not isinstance(leaf, str)
-                        content = (json.dumps(leaf) if is_typed else leaf).encode()
-                        self._strings[path] = [
-                            Insert(path, Resolved(content, origin.name, origin.origins), origin, is_typed)
-                        ]
+                self._add_collection(slot.path, slot.real(), origin)
                 continue
             is_typed, is_whole = slot.type != "string", len(slot.pieces) == 1
             (self._keys if slot.is_key else self._strings)[slot.path] = [
-                piece if isinstance(piece, str) else Insert(slot.path, piece, piece, is_typed, is_whole)
+                piece if isinstance(piece, str) else StoredValue(slot.path, piece, piece, is_typed, is_whole)
                 for piece in slot.pieces
             ]
 
-    def tree(self, stand_ins: Mapping[Insert, str]) -> Object:
-        """What Helm is given: the real values, but for those that have a stand-in."""
+    def _add_collection(self, path: FieldPath, collection: Any, origin: Resolved) -> None:
+        """Make each scalar of an object or list from the store a value of its own, so that each is verified."""
+        self._collections[path] = collection
+        for leaf_path, leaf in leaves(collection, path):
+            if not isinstance(leaf, dict | list):
+                is_typed = not isinstance(leaf, str)
+                value = Resolved((json.dumps(leaf) if is_typed else leaf).encode(), origin.name, origin.origins)
+                self._strings[leaf_path] = [StoredValue(leaf_path, value, origin, is_typed)]
 
-        def joined(pieces: list[str | Insert]) -> Any:
-            if isinstance(first := pieces[0] if pieces else "", Insert) and first.is_typed and first not in stand_ins:
+    def tree(self, stand_ins: Mapping[StoredValue, str]) -> Object:
+        """Return the values to give to Helm, with `stand_ins` in place of those stored values."""
+
+        def joined(pieces: list[str | StoredValue]) -> Any:
+            if (
+                isinstance(first := pieces[0] if pieces else "", StoredValue)
+                and first.is_typed
+                and first not in stand_ins
+            ):
                 return json.loads(first.text)
             return "".join(piece if isinstance(piece, str) else stand_ins.get(piece, piece.text) for piece in pieces)
 
         def build(node: Any, path: FieldPath) -> Any:
-            node = self._shapes.get(path, node)
+            node = self._collections.get(path, node)
             if isinstance(node, dict):
                 return {
                     joined(self._keys.get((*path, key), [key])): build(child, (*path, key))
@@ -133,7 +154,7 @@ class Values:
         return dict(build(self.written, ()))
 
     def _located(self, error: KeyturnError, resolver: Resolver) -> KeyturnError:
-        """The layers were merged so that an overridden placeholder is never read. Find the one at fault."""
+        """Return the error again with a file and line, which the merged values lack, by resolving each leaf alone."""
         for path, leaf in leaves(self.written):
             try:
                 resolver.values(assign({}, path, leaf), self.locate(path))
@@ -142,6 +163,7 @@ class Values:
         return error
 
     def locate(self, path: FieldPath) -> Location:
+        """Return the file and line that set the value at this path, or `--set` if no file did."""
         leaf = at(self.written, *path)
         for prefix, source in reversed(self._layers):
             if path[: len(prefix)] == prefix and at(source.data, *path[len(prefix) :]) == leaf:
@@ -149,8 +171,11 @@ class Values:
         return Location("--set")
 
 
-def read_values(chart: Chart, options: HelmOptions) -> Values:
-    """The user's values, merged as Helm merges them, over those of the chart's defaults that hold placeholders."""
+def read_values(chart: Chart, options: HelmOptions) -> ChartValues:
+    """Merge the user's files and `--set` flags as Helm does, and add the chart's defaults that hold placeholders.
+
+    Helm applies the other defaults itself.
+    """
     tree: Object = {}
     layers: list[tuple[FieldPath, Source]] = []
     for given in options.values:
@@ -162,21 +187,21 @@ def read_values(chart: Chart, options: HelmOptions) -> Values:
         for path, value in assignments(flag, text):
             tree = assign(tree, path, value) if path else _merged(tree, value)
 
-    family = list(chart.family())
-    if any(b"<path" in member.contents.get("values.yaml", b"") for _, member in family):
+    with_subcharts = list(chart.with_subcharts())
+    if any(b"<path" in member.contents.get("values.yaml", b"") for _, member in with_subcharts):
         defaults: Object = {}
-        below: list[tuple[FieldPath, Source]] = []
-        for prefix, member in reversed(family):
+        default_layers: list[tuple[FieldPath, Source]] = []
+        for prefix, member in reversed(with_subcharts):
             name = f"{member.label}/values.yaml"
             for source in _mappings(files.decode(member.contents.get("values.yaml", b""), name), name):
                 defaults = _merged(defaults, assign({}, prefix, source.data))
-                below.append((prefix, source))
+                default_layers.append((prefix, source))
         everything = _merged(defaults, tree)
-        for prefix, member in family:
-            for key in _disabled(member, at(everything, *prefix)):
+        for prefix, member in with_subcharts:
+            for key in _disabled_subcharts(member, at(everything, *prefix)):
                 defaults = assign(defaults, (*prefix, key), {})
-        tree, layers = _merged(_with_placeholders(defaults), tree), below + layers
-    return Values(tree, layers)
+        tree, layers = _merged(_with_placeholders(defaults), tree), default_layers + layers
+    return ChartValues(tree, layers)
 
 
 def _read(path: Path) -> str:
@@ -199,13 +224,13 @@ def _merged(under: Object, over: Object) -> Object:
 
 
 def _with_placeholders(tree: Object) -> Object:
-    """Helm merges mappings and replaces lists, so a list is kept whole."""
+    """Return the parts of the tree that hold placeholders. A list stays whole, as Helm does not merge lists."""
     kept = {key: _with_placeholders(node) if isinstance(node, dict) else node for key, node in tree.items()}
     return {key: node for key, node in kept.items() if "<path" in str(node)}
 
 
-def _disabled(chart: Chart, values: Any) -> Iterator[str]:
-    """The subcharts that are switched off, whose placeholders need not be in the store."""
+def _disabled_subcharts(chart: Chart, values: Any) -> Iterator[str]:
+    """Yield the keys of the subcharts that are switched off, whose placeholders need not be in the store."""
     for entry in chart.dependencies:
         found = (at(values, *path.strip().split(".")) for path in str(entry.get("condition", "")).split(","))
         if next((state for state in found if isinstance(state, bool)), None) is False:

@@ -1,4 +1,4 @@
-"""The filters and tests whose results are known to equal Ansible's. All others are refused by name."""
+"""The filters and tests that a template may use. Each is known to give Ansible's result, and all others are refused."""
 
 import base64
 import datetime
@@ -14,33 +14,35 @@ import yaml
 from jinja2 import Environment, Undefined
 
 
-class Unsupported(Exception):
-    """A template that cannot be rendered faithfully. The text is our own and holds no value."""
+class UnsupportedError(Exception):
+    """A template cannot be rendered as Ansible would. The message is Keyturn's own, and holds no value."""
 
 
-class Mandatory(Exception):
-    """Its cause is an undefined variable, which no later `default` may mend."""
+class MandatoryError(Exception):
+    """The `mandatory` filter met an undefined variable, which no later `default` may replace."""
 
 
-class Decrypted(str):
-    """A `!vault` value, which some filters treat differently."""
+class DecryptedText(str):
+    """The text of a `!vault` value. It is marked because Ansible's `to_yaml` would leave it encrypted."""
 
 
-def plain(value: Any) -> Any:
-    """A value as Ansible hands it on: only lists, dicts and scalars."""
+def to_plain_data(value: Any) -> Any:
+    """Return a value as lists, dicts and scalars only. Raises an error if any part is undefined or of another type."""
     if isinstance(value, Undefined):
         value._fail_with_undefined_error()
     if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
+        return {key: to_plain_data(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [to_plain_data(item) for item in value]
     if value is None or isinstance(value, str | int | float | datetime.date):
         return value
-    raise Unsupported("the result is not text, a number, a list or a mapping; a call's () or `| list` may be missing")
+    raise UnsupportedError(
+        "the result is not text, a number, a list or a mapping; a call's () or `| list` may be missing"
+    )
 
 
 def _bytes(value: Any, encoding: str = "utf-8") -> bytes:
-    plain(value)
+    to_plain_data(value)
     return str(value).encode(encoding, "surrogateescape")
 
 
@@ -57,10 +59,11 @@ def _hash(value: Any, hashtype: str = "sha1") -> str:
 
 
 def _to_json(value: Any, **options: Any) -> str:
-    return json.dumps(plain(value), default=lambda date: date.isoformat(), **options)
+    return json.dumps(to_plain_data(value), default=lambda date: date.isoformat(), **options)
 
 
 def _parts(value: Any) -> Iterator[Any]:
+    """Yield a value and everything that is nested in it."""
     yield value
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
         yield from _parts(item)
@@ -68,13 +71,18 @@ def _parts(value: Any) -> Iterator[Any]:
 
 def _to_yaml(value: Any, *, default_flow_style: bool | None = None, **options: Any) -> str:
     parts = list(_parts(value))
-    if any(isinstance(part, Decrypted) for part in parts):
-        raise Unsupported("Ansible's to_yaml would leave a !vault value encrypted; use to_json")
+    if any(isinstance(part, DecryptedText) for part in parts):
+        raise UnsupportedError("Ansible's to_yaml would leave a !vault value encrypted; use to_json")
     shared = [id(part) for part in parts if isinstance(part, dict | list | tuple | datetime.date)]
     if len(set(shared)) < len(shared):
-        raise Unsupported("to_yaml of data that holds one list or mapping twice is not supported; use to_json")
+        raise UnsupportedError("to_yaml of data that holds one list or mapping twice is not supported; use to_json")
     text: str = yaml.dump(
-        plain(value), None, yaml.CSafeDumper, allow_unicode=True, default_flow_style=default_flow_style, **options
+        to_plain_data(value),
+        None,
+        yaml.CSafeDumper,
+        allow_unicode=True,
+        default_flow_style=default_flow_style,
+        **options,
     )
     return text
 
@@ -103,7 +111,7 @@ def _regex_findall(value: Any, regex: str, multiline: bool = False, ignorecase: 
 def _bool(value: Any) -> bool:
     word = str(value).lower()
     if word not in ("true", "yes", "on", "1", "false", "no", "off", "0", "", "none"):
-        raise Unsupported("the bool filter got neither a true nor a false word")
+        raise UnsupportedError("the bool filter got neither a true nor a false word")
     return word in ("true", "yes", "on", "1")
 
 
@@ -112,7 +120,7 @@ def _mandatory(value: Any, msg: str = "") -> Any:
         try:
             value._fail_with_undefined_error()
         except Exception as undefined:
-            raise Mandatory from undefined
+            raise MandatoryError from undefined
     return value
 
 
@@ -133,13 +141,13 @@ def _combine(*mappings: Any, recursive: bool = False) -> dict[Any, Any]:
 # These decide for themselves what an undefined argument means.
 TAKE_UNDEFINED = {"default", "d", "mandatory", "ternary", "defined", "undefined"}
 
-# A rerun must give the same bytes, and Ansible replaces some of the others with its own.
-_LEFT_OUT = {"random", "pprint", "groupby", "attr"}
+# These filters of Jinja are refused: `random` would change at each run, and the others behave differently in Ansible.
+_REFUSED_FILTERS = {"random", "pprint", "groupby", "attr"}
 
 _JINJA: Any = Environment()
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    **{name: function for name, function in _JINJA.filters.items() if name not in _LEFT_OUT},
+    **{name: function for name, function in _JINJA.filters.items() if name not in _REFUSED_FILTERS},
     "b64decode": _b64decode,
     "b64encode": _b64encode,
     "basename": posixpath.basename,
@@ -178,7 +186,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
 }
 
 TESTS: dict[str, Callable[..., Any]] = {
-    # `filter` and `test` ask what is installed, where our answer is not Ansible's.
+    # `filter` and `test` ask what is installed, and Keyturn's answer would not be Ansible's.
     **{name: function for name, function in _JINJA.tests.items() if name not in ("filter", "test")},
     "match": lambda value, *pattern, **flags: bool(_pattern(*pattern, **flags).match(value)),
     "search": lambda value, *pattern, **flags: bool(_pattern(*pattern, **flags).search(value)),

@@ -1,4 +1,4 @@
-"""YAML or JSON text as PyYAML's nodes, under the same limits and with the same messages as manifests."""
+"""Parsing YAML or JSON into PyYAML's nodes, under the same limits and with the same messages as for manifests."""
 
 import json
 from typing import Any
@@ -13,12 +13,12 @@ _RESOLVER: Any = yaml.resolver.Resolver()
 
 
 def implicit_tag(text: str) -> str:
-    """The type that PyYAML gives to a scalar with neither quotes nor a tag."""
+    """Return the tag that PyYAML gives to a scalar with neither quotes nor a tag."""
     return str(_RESOLVER.resolve(yaml.ScalarNode, text, (True, False)))
 
 
 def compose(text: str, name: str) -> yaml.Node | None:
-    """The one document in the text. Like Ansible, this tries JSON first."""
+    """Return the one document in the text, or None if it is empty. Like Ansible, this tries JSON first."""
     text, start = text.removeprefix("\ufeff"), Location(name, 1)
     try:
         _, end = parse_json(text, len(text) - len(text.lstrip()), start)

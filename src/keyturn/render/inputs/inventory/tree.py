@@ -1,6 +1,7 @@
-"""Ansible's YAML as Python data that keeps its lines and what Ansible would still do to each string.
+"""Ansible's YAML as Python data that keeps its lines, and marks what Ansible would still do to each string.
 
-Ansible reads YAML by PyYAML's rules, not kubectl's. A plain `str` in the tree is final and never rendered.
+Ansible reads YAML by PyYAML's rules and not by kubectl's. In the tree, a JinjaTemplate is yet to be rendered, a
+VaultText is yet to be decrypted, and a plain `str` is final.
 """
 
 import re
@@ -17,19 +18,21 @@ from keyturn.render.inputs.inventory.nodes import compose, implicit_tag
 
 _SCALARS = {"null", "bool", "int", "float", "timestamp"}
 _TEMPLATE = re.compile(r"\{[{%#]|\A#jinja2:")
-# A string to PyYAML, but a number to JSON and YAML 1.2, and so to Ansible in a file that is valid JSON.
+# PyYAML reads 1e3 as a string. JSON reads it as a number, and so does Ansible in a file that is valid JSON.
 _EXPONENT = re.compile(r"[-+]?\d+(?:\.\d*)?[eE][-+]?\d+")
-# Nothing resolves one in an inventory, so its own text would be delivered as the credential.
+# An inventory reads no store, so a placeholder's own text would be delivered as the credential.
 _PLACEHOLDER = re.compile(r"<path:[^<>#]++#[^<>]++>")
 _UNRESOLVED = (
     "a placeholder is not resolved in an inventory; move it to a Secret manifest, "
     "or, to deliver that very text, give it as an !unsafe value"
 )
-MISREAD = "YAML reads this unquoted value as something other than was typed; put it in quotes"
+NEEDS_QUOTES = "YAML reads this unquoted value as something other than was typed; put it in quotes"
 
 
 @dataclass(frozen=True, slots=True)
-class Template:
+class JinjaTemplate:
+    """Text that is to be rendered. The rules differ a little for a whole file, and for an `-e` argument."""
+
     source: str = field(repr=False)
     location: Location
     is_file: bool = False
@@ -37,24 +40,30 @@ class Template:
 
 
 @dataclass(frozen=True, slots=True)
-class Encrypted:
+class VaultText:
+    """A `!vault` value that has not been decrypted."""
+
     text: str = field(repr=False)
     location: Location
 
 
 @dataclass(frozen=True, slots=True)
-class Refused:
-    """A fault that matters only if a Secret depends on it: inventories hold much that is none of our business."""
+class DeferredError:
+    """Stands in the tree for a faulty value, and becomes an error only if a Secret depends on that value.
+
+    An inventory holds many variables that have nothing to do with its Secrets.
+    """
 
     message: str
     location: Location
     is_duplicate: bool = False
 
     def error(self) -> InputError:
+        """Return the error to raise, now that the value is needed."""
         return InputError(self.message, self.location)
 
 
-class Mapping(dict[Any, Any]):
+class LocatedMapping(dict[Any, Any]):
     """A mapping that knows where it and its keys were written."""
 
     def __init__(self, location: Location) -> None:
@@ -62,42 +71,46 @@ class Mapping(dict[Any, Any]):
         self.locations: dict[Any, Location] = {}
 
     def locate(self, key: object) -> Location:
+        """Return where a key was written, or where the mapping was if that is not known."""
         return self.locations.get(key, self.location)
 
 
 def as_template(text: str, location: Location, *, is_file: bool = False, on_command_line: bool = False) -> Any:
-    """Text without Jinja's marks is left alone, so it keeps even its line ends."""
-    return Template(text, location, is_file, on_command_line) if _TEMPLATE.search(text) else text
+    """Return a JinjaTemplate if the text has Jinja's marks. Other text is returned as it is, line ends included."""
+    return JinjaTemplate(text, location, is_file, on_command_line) if _TEMPLATE.search(text) else text
 
 
-def unresolved(text: str, location: Location) -> Refused | None:
-    """For text that holds a placeholder."""
-    return Refused(_UNRESOLVED, location) if _PLACEHOLDER.search(text) else None
+def placeholder_error(text: str, location: Location) -> DeferredError | None:
+    """Return an error if the text holds a placeholder, which nothing would resolve in an inventory."""
+    return DeferredError(_UNRESOLVED, location) if _PLACEHOLDER.search(text) else None
 
 
-def check_file(content: bytes, name: str) -> None:
+def refuse_placeholders(content: bytes, name: str) -> None:
+    """Raise InputError, with the line, if a file's content holds a placeholder."""
     text = content.decode(errors="replace")
     if found := _PLACEHOLDER.search(text):
         raise InputError(_UNRESOLVED, Location(name, text.count("\n", 0, found.start()) + 1))
 
 
-def load(text: str, name: str, *, on_command_line: bool = False) -> Mapping:
-    """The variables in one file."""
+def load(text: str, name: str, *, on_command_line: bool = False) -> LocatedMapping:
+    """Return the variables in one YAML or JSON text. Raises InputError unless it is a mapping or is empty."""
     node = compose(text, name)
     if node is None:
-        return Mapping(Location(name))
+        return LocatedMapping(Location(name))
     try:
         tree = _Builder(name, on_command_line).build(node, unsafe=False)
     except RecursionError:  # Aliases can nest deeper than any one of them is written.
         raise InputError(TOO_DEEP, Location(name)) from None
-    if isinstance(tree, Refused):
+    if isinstance(tree, DeferredError):
         raise tree.error()
-    if not isinstance(tree, Mapping):
+    if not isinstance(tree, LocatedMapping):
         raise InputError("expected a mapping of variable names to values", Location(name, node.start_mark.line + 1))
     return tree
 
 
 class _Builder:
+    """Turns PyYAML's nodes into the tree. Below an `!unsafe` tag, no text is a template."""
+
     def __init__(self, name: str, on_command_line: bool) -> None:
         self._name = name
         self._on_command_line = on_command_line
@@ -116,56 +129,62 @@ class _Builder:
         location = self._locate(node)
         if isinstance(node, yaml.ScalarNode):
             if kind in ("!vault", "!vault-encrypted"):
-                return Encrypted(node.value, location)
+                return VaultText(node.value, location)
             if kind == "!unsafe":
                 # Ansible works out the type as if there were neither tag nor quotes.
                 kind = implicit_tag(node.value).removeprefix(TAG)
                 if kind != "str" and not self._prints_as_typed(node, kind):
-                    return Refused(
+                    return DeferredError(
                         "Ansible ignores quotes after !unsafe and reads another value; drop the tag", location
                     )
             if kind in _SCALARS:
                 return self._scalar(node, kind)
             if kind == "str":
                 if not node.style and _EXPONENT.fullmatch(node.value):
-                    return Refused(MISREAD, location)
+                    return DeferredError(NEEDS_QUOTES, location)
                 if unsafe:
                     return node.value
-                return unresolved(node.value, location) or as_template(
+                return placeholder_error(node.value, location) or as_template(
                     node.value, location, on_command_line=self._on_command_line
                 )
-        return Refused("only the tags !vault and !unsafe are supported; put a value like this one in quotes", location)
+        return DeferredError(
+            "only the tags !vault and !unsafe are supported; put a value like this one in quotes", location
+        )
 
     def _scalar(self, node: yaml.ScalarNode, kind: str) -> Any:
         try:
             value = SafeConstructor.yaml_constructors[TAG + kind](self._constructor, node)
         except (ValueError, LookupError, AttributeError, OverflowError):
-            return Refused(MISREAD, self._locate(node))
+            return DeferredError(NEEDS_QUOTES, self._locate(node))
         # `debug: yes` is meant as a boolean. `pin: 0123` is never meant as 83.
-        return value if kind in ("null", "bool") or str(value) == node.value else Refused(MISREAD, self._locate(node))
+        return (
+            value
+            if kind in ("null", "bool") or str(value) == node.value
+            else DeferredError(NEEDS_QUOTES, self._locate(node))
+        )
 
     def _prints_as_typed(self, node: yaml.ScalarNode, kind: str) -> bool:
         return kind in _SCALARS and bool(str(self._scalar(node, kind)) == node.value)
 
     def _mapping(self, node: yaml.MappingNode, unsafe: bool) -> Any:
-        mapping = Mapping(self._locate(node))
-        own = Mapping(mapping.location)
+        mapping = LocatedMapping(self._locate(node))
+        own = LocatedMapping(mapping.location)
         for key_node, value_node in node.value:
             location = self._locate(key_node)
             value = self.build(value_node, unsafe)
             if key_node.tag == TAG + "merge":
                 for base in reversed(value) if isinstance(value, list) else [value]:
-                    if not isinstance(base, Mapping):
-                        return Refused("<< takes a mapping or a list of mappings", location)
+                    if not isinstance(base, LocatedMapping):
+                        return DeferredError("<< takes a mapping or a list of mappings", location)
                     mapping.update(base)
                     mapping.locations.update(base.locations)
                 continue
             if not isinstance(key_node, yaml.ScalarNode):
-                return Refused("a value that starts with { or [ must be put in quotes", location)
+                return DeferredError("a value that starts with { or [ must be put in quotes", location)
             key = self.build(key_node, unsafe=True)
             if key in own:
                 problem = f"this key is also on line {own.locate(key).line}, and YAML would silently drop that one"
-                value = Refused(problem, location, is_duplicate=True)
+                value = DeferredError(problem, location, is_duplicate=True)
             own[key] = value
             own.locations[key] = location
         mapping.update(own)
@@ -173,5 +192,5 @@ class _Builder:
         # JSON has no tags, so Ansible spells them as keys.
         if mapping.keys() in ({"__ansible_vault"}, {"__ansible_unsafe"}):
             text = str(node.value[0][1].value)
-            return Encrypted(text, mapping.location) if "__ansible_vault" in mapping else text
+            return VaultText(text, mapping.location) if "__ansible_vault" in mapping else text
         return mapping

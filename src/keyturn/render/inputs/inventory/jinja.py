@@ -1,4 +1,8 @@
-"""Jinja as ansible-core 2.19 and later configure it, in a sandbox."""
+"""Jinja as ansible-core 2.19 and later configure it, in a sandbox.
+
+Ansible differs from plain Jinja in three main ways. A variable is rendered only when it is used, a template that is one
+expression keeps that expression's type, and an undefined value passes through filters until something prints it.
+"""
 
 import ast
 import functools
@@ -12,7 +16,7 @@ from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment, modifies_known_mutable
 from jinja2.visitor import NodeTransformer
 
-from keyturn.render.inputs.inventory.filters import FILTERS, TAKE_UNDEFINED, TESTS, Unsupported, plain
+from keyturn.render.inputs.inventory.filters import FILTERS, TAKE_UNDEFINED, TESTS, UnsupportedError, to_plain_data
 
 _HEADER = "#jinja2:"
 _HEADER_OPTIONS: dict[str, type] = {
@@ -20,13 +24,13 @@ _HEADER_OPTIONS: dict[str, type] = {
     **dict.fromkeys(("line_statement_prefix", "line_comment_prefix", "newline_sequence"), str),
     **dict.fromkeys(("trim_blocks", "lstrip_blocks", "keep_trailing_newline"), bool),
 }
-# No template can spell these names.
+# These internal names hold a space, so that no template can spell them.
 _FORCE = "force value"
 _RESOLVE = "resolve name"
 
 
-class Missing(StrictUndefined, ChainableUndefined):
-    """Undefined. `a.b.c | default(x)` works; printing it in any way, even inside a list, does not."""
+class AnsibleUndefined(StrictUndefined, ChainableUndefined):
+    """An undefined value. `a.b.c | default(x)` works on it, but printing it in any way is an error."""
 
     __slots__ = ()
 
@@ -34,39 +38,40 @@ class Missing(StrictUndefined, ChainableUndefined):
         self._fail_with_undefined_error()
 
 
-class Lazy:
-    """A variable, or part of one, that is rendered only if it is used, so `db.url` may refer to `db.host`."""
+class LazyValue:
+    """A variable, or a part of one, that is rendered only when it is used. So `db.url` may refer to `db.host`."""
 
     def __init__(self, raw: Any, evaluate: Callable[[Any], Any]) -> None:
         self._raw = raw
         self._evaluate = evaluate
 
     def force(self) -> Any:
+        """Render the whole value, and return it."""
         return self._evaluate(self._raw)
 
     def part(self, key: Any) -> Any:
-        """One item, without rendering the others; None if Jinja has to look at the whole."""
+        """Return one item without rendering the others, or None if Jinja must look at the whole value."""
         if isinstance(self._raw, dict) and isinstance(key, str | int) and not hasattr(dict, str(key)):
-            return Lazy(self._raw[key], self._evaluate) if key in self._raw else Missing(name=str(key))
+            return LazyValue(self._raw[key], self._evaluate) if key in self._raw else AnsibleUndefined(name=str(key))
         if isinstance(self._raw, list) and isinstance(key, int) and -len(self._raw) <= key < len(self._raw):
-            return Lazy(self._raw[key], self._evaluate)
+            return LazyValue(self._raw[key], self._evaluate)
         return None
 
 
 class SharedDict(dict[Any, Any]):
-    """Part of a variable. Every template sees the same one, so none may change it."""
+    """A mapping that is part of a variable. Every template sees the same object, so none may change it."""
 
 
 class SharedList(list[Any]):
-    """As SharedDict."""
+    """A list that is part of a variable. Every template sees the same object, so none may change it."""
 
 
 def _force(value: Any) -> Any:
-    return value.force() if isinstance(value, Lazy) else value
+    return value.force() if isinstance(value, LazyValue) else value
 
 
 class _ForceReferences(NodeTransformer):
-    """Wraps each whole `a.b[c]`, so that nothing but a further `.` or `[]` ever sees a Lazy."""
+    """Forces each whole reference such as `a.b[c]`, so that only a further `.` or `[]` ever sees a LazyValue."""
 
     def _reference(self, node: nodes.Expr) -> nodes.Expr:
         if isinstance(node, nodes.Name) and node.ctx != "load":
@@ -88,7 +93,7 @@ class _ForceReferences(NodeTransformer):
 
 
 class _LiteralBackslashes(Lexer):
-    """In YAML, which has escapes of its own, a backslash in a string inside `{{ }}` is only a backslash."""
+    """Takes a backslash in a string inside `{{ }}` literally, as Ansible does for templates that are in YAML."""
 
     def wrap(self, stream: Iterable[tuple[int, str, str]], *args: Any, **kwargs: Any) -> Iterator[Token]:
         def protect() -> Iterator[tuple[int, str, str]]:
@@ -102,23 +107,28 @@ class _LiteralBackslashes(Lexer):
 
 
 class _Variables(Context):
+    """Looks each name up in the inventory at the moment when a template uses it."""
+
     def resolve_or_missing(self, key: str) -> Any:
         if key in self.vars:
             return self.vars[key]
         # A variable named `namespace` or `range` hides Jinja's function.
         found = self.parent[_RESOLVE](key)
-        return self.parent.get(key, found) if isinstance(found, Missing) else found
+        return self.parent.get(key, found) if isinstance(found, AnsibleUndefined) else found
 
 
 def _adapt(name: str, function: Callable[..., Any], *, is_test: bool) -> Callable[..., Any]:
-    """Undefined passes through a filter, for a later `default`, and fails a test. Iterators come out as lists."""
+    """Wrap a filter or test, so that it treats undefined arguments and iterators as Ansible's do.
+
+    An undefined argument passes through a filter, for a later `default`, and fails a test. An iterator becomes a list.
+    """
 
     @functools.wraps(function)
     def adapted(*args: Any, **kwargs: Any) -> Any:
         if name not in TAKE_UNDEFINED:
             for argument in (*args, *kwargs.values()):
-                if isinstance(argument, Missing):
-                    return plain(argument) if is_test else argument
+                if isinstance(argument, AnsibleUndefined):
+                    return to_plain_data(argument) if is_test else argument
         result = function(*args, **kwargs)
         return list(result) if isinstance(result, Iterator) else result
 
@@ -131,10 +141,10 @@ _TESTS = {name: _adapt(name, function, is_test=True) for name, function in TESTS
 
 
 def _join(pieces: Iterable[Any]) -> Any:
-    """None prints as nothing, and a piece that stands alone keeps its type."""
+    """Join the pieces of a template's output. None prints as nothing, and a piece that stands alone keeps its type."""
     kept = [piece for piece in pieces if piece is not None]
     if len(kept) > 1:
-        return "".join(str(plain(piece)) for piece in kept)
+        return "".join(str(to_plain_data(piece)) for piece in kept)
     return kept[0] if kept else None
 
 
@@ -144,64 +154,77 @@ def _finalize(_context: Context, value: Any) -> Any:
     return "" if type(value) is Undefined else value
 
 
-class Dialect(SandboxedEnvironment):
+class AnsibleEnvironment(SandboxedEnvironment):
+    """A sandboxed Jinja environment with Ansible's rules, and with only the supported filters and tests.
+
+    `in_yaml` says that its templates are values in YAML and not files. `options` come from a `#jinja2:` line.
+    """
+
     code_generator_class = NativeCodeGenerator
     context_class = _Variables
     concat = staticmethod(_join)
 
     def __init__(self, in_yaml: bool, **options: Any) -> None:
-        super().__init__(**{"trim_blocks": True, **options}, undefined=Missing, finalize=_finalize, optimized=False)
+        super().__init__(
+            **{"trim_blocks": True, **options}, undefined=AnsibleUndefined, finalize=_finalize, optimized=False
+        )
         self.filters, self.tests = dict(_FILTERS), dict(_TESTS)
         del self.globals["lipsum"]
         self._lexer = (_LiteralBackslashes if in_yaml else Lexer)(self)
 
     @property
     def lexer(self) -> Lexer:
+        """The lexer for this environment's rule about backslashes. Jinja's own is shared between environments."""
         return self._lexer
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        part = obj.part(attribute) if isinstance(obj, Lazy) else None
+        part = obj.part(attribute) if isinstance(obj, LazyValue) else None
         return super().getattr(_force(obj), attribute) if part is None else part
 
     def getitem(self, obj: Any, argument: Any) -> Any:
-        if isinstance(argument, Missing):
+        if isinstance(argument, AnsibleUndefined):
             argument._fail_with_undefined_error()
-        part = obj.part(argument) if isinstance(obj, Lazy) else None
+        part = obj.part(argument) if isinstance(obj, LazyValue) else None
         return super().getitem(_force(obj), argument) if part is None else part
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
         if isinstance(obj, SharedDict | SharedList) and modifies_known_mutable(obj, attr):
-            raise Unsupported(f"{attr}() would change an inventory variable; work on a copy()")
+            raise UnsupportedError(f"{attr}() would change an inventory variable; work on a copy()")
         return super().is_safe_attribute(obj, attr, value)
 
     def unsafe_undefined(self, obj: Any, attribute: str) -> NoReturn:
-        raise Unsupported("the template reaches outside its sandbox")
+        raise UnsupportedError("the template reaches outside its sandbox")
 
 
 @functools.lru_cache(maxsize=32)
-def _dialect(header: str | None, in_yaml: bool) -> Dialect:
+def _environment(header: str | None, in_yaml: bool) -> AnsibleEnvironment:
     try:
         pairs = [] if header is None else [pair.split(":", 1) for pair in header.split(",")]
         options = {name.strip(): ast.literal_eval(value) for name, value in pairs}
         if all(isinstance(value, _HEADER_OPTIONS.get(name, ())) for name, value in options.items()):
-            return Dialect(in_yaml, **options)
+            return AnsibleEnvironment(in_yaml, **options)
     except (ValueError, SyntaxError, TypeError, AssertionError):
         pass
-    raise Unsupported("the #jinja2: line must be like `#jinja2: trim_blocks: False, lstrip_blocks: True`")
+    raise UnsupportedError("the #jinja2: line must be like `#jinja2: trim_blocks: False, lstrip_blocks: True`")
 
 
-def parse(source: str, *, in_yaml: bool) -> tuple[Dialect, nodes.Template]:
-    """Line numbers in the tree do not count a `#jinja2:` line."""
+def parse(source: str, *, in_yaml: bool) -> tuple[AnsibleEnvironment, nodes.Template]:
+    """Return the environment that a template asks for, and the template's syntax tree.
+
+    Line numbers in the tree do not count a `#jinja2:` line.
+    """
     header = None
     if has_header(source):
         header, _, source = source.removeprefix(_HEADER).partition("\n")
-    dialect = _dialect(header, in_yaml)
-    return dialect, dialect.parse(source)
+    environment = _environment(header, in_yaml)
+    return environment, environment.parse(source)
 
 
 def has_header(source: str) -> bool:
+    """Whether the template starts with a `#jinja2:` line, which changes Jinja's settings."""
     return source.startswith(_HEADER)
 
 
-def run(dialect: Dialect, tree: nodes.Template, resolve: Callable[[str], Any]) -> Any:
-    return _join(dialect.from_string(_ForceReferences().visit(tree)).generate({_RESOLVE: resolve}))
+def run(environment: AnsibleEnvironment, tree: nodes.Template, resolve: Callable[[str], Any]) -> Any:
+    """Render a parsed template, and return its result, which need not be text. `resolve` looks up a variable."""
+    return _join(environment.from_string(_ForceReferences().visit(tree)).generate({_RESOLVE: resolve}))

@@ -1,34 +1,22 @@
-"""The files that an inventory draws on: other variable files, and those under `files/secrets/`."""
+"""The files under `files/secrets/`, which entries and lookups may read.
+
+An inventory's author must not be able to read other files of the machine that runs Keyturn. So a path is refused if it
+leads out of that folder, even through a link.
+"""
 
 import json
 from pathlib import Path
 
 from keyturn.errors import InputError, Location
 from keyturn.manifests import ansible_vault
-from keyturn.manifests.files import MAX_BYTES, decode, read_text
-from keyturn.render.inputs.inventory.tree import Mapping, check_file, load
+from keyturn.manifests.files import MAX_BYTES, decode
+from keyturn.render.inputs.inventory.tree import refuse_placeholders
+from keyturn.render.inputs.inventory.variables import vars_folder
 
-VARS_FOLDERS = ("group_vars", "host_vars")
 SECRETS_FOLDER = "files/secrets"
 _ROOT_MARKS = ("ansible.cfg", ".git")
-# As far as from inventories/prod/ to the playbook.
+# The playbook may be this many folders above the inventory, as it is for inventories/prod/.
 _LEVELS_TO_ROOT = 2
-
-
-def parse_variables(text: str, name: str, password_file: Path | None) -> Mapping:
-    if ansible_vault.is_encrypted(text):
-        text = decode(ansible_vault.decrypt(text, password_file, Location(name)), name)
-    return load(text, name)
-
-
-def read_variables(path: Path, password_file: Path | None) -> Mapping:
-    return parse_variables(read_text(path), str(path), password_file)
-
-
-def vars_folder(folder: Path) -> Path | None:
-    """The `group_vars` or `host_vars` that `folder` is, or is in."""
-    folder = folder.resolve()
-    return next((path for path in (folder, *folder.parents[:2]) if path.name in VARS_FOLDERS), None)
 
 
 class SecretFiles:
@@ -36,16 +24,19 @@ class SecretFiles:
 
     def __init__(self, folder: Path, password_file: Path | None) -> None:
         self._password_file = password_file
-        inside = vars_folder(folder)
-        top = inside.parent if inside else folder.resolve()
-        self._roots = [folder.resolve()] if inside else []
+        vars_root = vars_folder(folder)
+        top = vars_root.parent if vars_root else folder.resolve()
+        self._roots = [folder.resolve()] if vars_root else []
         for root in (top, *top.parents[:_LEVELS_TO_ROOT]):
             self._roots.append(root)
             if any((root / mark).exists() for mark in _ROOT_MARKS):
                 break
 
     def read(self, path: str, location: Location) -> tuple[bytes, str]:
-        """The content, decrypted if need be, and the file's name for messages."""
+        """Return a file's content, decrypted if need be, and its name for messages.
+
+        `location` is where the path was written. Raises InputError unless the path names exactly one file.
+        """
         try:
             file = self._find(path, location)
             if file.stat().st_size > MAX_BYTES:
@@ -55,9 +46,10 @@ class SecretFiles:
             raise InputError(f"this path cannot be read: {error.strerror}", location) from None
         except (ValueError, RuntimeError):
             raise InputError("this path holds a NUL or leads into a loop of links", location) from None
-        if content[:256].decode(json.detect_encoding(content), "replace").startswith("$ANSIBLE_VAULT;"):
+        is_encrypted = content[:256].decode(json.detect_encoding(content), "replace").startswith("$ANSIBLE_VAULT;")
+        if is_encrypted:
             content = ansible_vault.decrypt(decode(content, str(file)), self._password_file, Location(str(file)))
-        check_file(content, str(file))
+        refuse_placeholders(content, str(file))
         return content, str(file)
 
     def _find(self, path: str, location: Location) -> Path:

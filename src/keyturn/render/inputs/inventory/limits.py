@@ -1,4 +1,4 @@
-"""Run templates in a forked process with bounded time and memory.
+"""Running templates in a forked process with bounded time and memory.
 
 Jinja's sandbox stops a template from reaching Python, but not from looping, backtracking or filling memory. There are
 too many ways to do those to guard each one, so the kernel sets the bounds.
@@ -19,18 +19,22 @@ from keyturn.errors import InputError, Location
 MAX_MEMORY_MIB = 512
 
 T = TypeVar("T")
-Begin = Callable[[Location], None]
+BeginStep = Callable[[Location], None]
 
 
-def confined(work: Callable[[Begin], T], location: Location, step_seconds: float) -> T:
-    """What `work` returns or raises. It calls its argument before each step, which then has the whole time limit."""
+def run_limited(work: Callable[[BeginStep], T], location: Location, step_seconds: float) -> T:
+    """Run `work` in a forked process, and return its result. Raises InputError if it fails or passes a limit.
+
+    `work` is given a function to call before each step, with the step's location. Each step may take `step_seconds` of
+    processor time. `location` is for an error that comes before the first step.
+    """
     read_end, write_end = os.pipe()
     with os.fdopen(read_end, "rb") as reader, os.fdopen(write_end, "wb") as writer:
         child = os.fork()
         if not child:
             try:
                 reader.close()
-                _serve(work, writer, step_seconds)
+                _run_child(work, writer, step_seconds)
             finally:
                 os._exit(0)
         writer.close()
@@ -52,12 +56,14 @@ def confined(work: Callable[[Begin], T], location: Location, step_seconds: float
     raise InputError("rendering this ended abruptly", location)
 
 
-def _serve(work: Callable[[Begin], object], writer: BinaryIO, step_seconds: float) -> None:
+def _run_child(work: Callable[[BeginStep], object], writer: BinaryIO, step_seconds: float) -> None:
+    """Set the limits of this child process, run `work`, and send its steps and its outcome to the parent."""
+
     def send(kind: str, content: object) -> None:
         writer.write(pickle.dumps((kind, content)))
         writer.flush()
 
-    def begin(location: Location) -> None:
+    def begin_step(location: Location) -> None:
         send("step", location)
         signal.setitimer(signal.ITIMER_PROF, step_seconds)
 
@@ -74,7 +80,7 @@ def _serve(work: Callable[[Begin], object], writer: BinaryIO, step_seconds: floa
         if soft == resource.RLIM_INFINITY or limit < soft:
             resource.setrlimit(resource.RLIMIT_AS, (limit, hard))
     try:
-        send("result", work(begin))
+        send("result", work(begin_step))
     except InputError as error:
         send("error", (error.message, error.location))
     except MemoryError:

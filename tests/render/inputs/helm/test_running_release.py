@@ -61,7 +61,8 @@ def test_a_random_key_of_another_writer_stays_theirs(apply, cluster):
     cluster.kubectl("create", "secret", "generic", "s", "--from-literal=random=theirs")
     templates = {"s.yaml": secret("pw: {{ .Values.pw }}", "random: r{{ randAlpha 20 }}", "new: r{{ randAlpha 20 }}")}
     found = apply(templates, "hunter2", "--adopt")
-    assert (keys(found)["random"], len(keys(found)["new"])) == ("theirs", 21)
+    assert keys(found)["random"] == "theirs"
+    assert len(keys(found)["new"]) == 21
     (ours,) = (entry for entry in found["metadata"]["managedFields"] if entry["manager"] == "keyturn")
     assert ours["fieldsV1"]["f:data"].keys() == {"f:pw", "f:new"}
 

@@ -104,14 +104,16 @@ def test_plain(app, path, plugin):
     assert not any(app.is_found_by(name) for name in PLUGINS if name != "keyturn")
     app.write({"sub/db.yaml": SECRET.format(path)})
     objects = app.objects(plugin)
-    assert (set(objects), objects["Secret"]["stringData"]) == ({"ConfigMap", "Secret"}, {"pw": PASSWORD})
+    assert set(objects) == {"ConfigMap", "Secret"}
+    assert objects["Secret"]["stringData"] == {"pw": PASSWORD}
 
 
 def test_kustomize_even_beside_a_chart(app, path, programs):
     app.write({"../base/db.yaml": SECRET.format(path), "../base/kustomization.yaml": "resources: [db.yaml]\n"})
     app.write(CHART | {"kustomization.yml": "resources: [../base]\nnamePrefix: prod-\n"})
     secret = app.objects("argocd-vault-plugin-kustomize")["Secret"]
-    assert (secret["metadata"]["name"], secret["stringData"]) == ("prod-db", {"pw": PASSWORD})
+    assert secret["metadata"]["name"] == "prod-db"
+    assert secret["stringData"] == {"pw": PASSWORD}
 
 
 def test_helm_with_avps_variables(app, path, programs):
@@ -122,9 +124,12 @@ def test_helm_with_avps_variables(app, path, programs):
         ARGOCD_ENV_HELM_VALUES=f"pw: <path:{path}#pw>\nb: inline\n",
     )
     metadata, data = objects["Secret"]["metadata"], objects["Secret"]["stringData"]
-    assert (metadata["name"], metadata["namespace"], "CustomResourceDefinition" in objects) == ("shop", "prod", True)
+    assert metadata["name"] == "shop"
+    assert metadata["namespace"] == "prod"
+    assert "CustomResourceDefinition" in objects == True
     assert unquote(urlsplit(data["url"]).password) == PASSWORD
-    assert (data["rest"], data["cluster"]) == ("file inline $(touch${IFS}ran);x,y", "v1.31.2 true")
+    assert data["rest"] == "file inline $(touch${IFS}ran);x,y"
+    assert data["cluster"] == "v1.31.2 true"
     assert not (app.folder / "ran").exists()
 
 
@@ -140,7 +145,8 @@ def test_helm_with_every_announced_parameter_and_a_dependency(app, programs):
     ]
     assert {p["name"] for p in parameters} == {p["name"] for p in PLUGINS["keyturn"]["parameters"]["static"]}
     secret = app.objects("keyturn", ARGOCD_APP_PARAMETERS=json.dumps(parameters))["Secret"]
-    assert (secret["metadata"]["name"], secret["stringData"]["rest"]) == ("other", "file inline x, y")
+    assert secret["metadata"]["name"] == "other"
+    assert secret["stringData"]["rest"] == "file inline x, y"
 
 
 def test_generate_on_a_chart_does_not_drop_the_applications_values(app, programs):
@@ -152,7 +158,9 @@ def test_generate_on_a_chart_does_not_drop_the_applications_values(app, programs
 def test_report_2_a_failing_chart_fails_the_application(app, programs):
     app.write(CHART | {"templates/b.yaml": '{{ fail "no licence" }}'})
     done = app.generate("argocd-vault-plugin-helm")
-    assert (done.returncode, done.stdout, "no licence" in done.stderr) == (1, "", True)
+    assert done.returncode == 1
+    assert done.stdout == ""
+    assert "no licence" in done.stderr == True
 
 
 def test_report_11_a_project_reads_only_its_own_paths(app, vault, path, tmp_path):
@@ -163,7 +171,8 @@ def test_report_11_a_project_reads_only_its_own_paths(app, vault, path, tmp_path
     assert app.objects("keyturn")["Secret"]["stringData"] == {"pw": PASSWORD}
     app.write({"db.yaml": SECRET.format(other)})
     done = app.generate("keyturn")
-    assert (done.returncode, done.stdout) == (1, "")
+    assert done.returncode == 1
+    assert done.stdout == ""
     assert f'project "team-a" may not read {other}' in done.stderr
     assert app.objects("keyturn", ARGOCD_APP_PROJECT_NAME="team-b")["Secret"]["stringData"] == {"pw": "theirs"}
 

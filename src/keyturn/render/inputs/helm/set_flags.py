@@ -1,4 +1,8 @@
-"""Helm's `--set` flags, applied here so that no value is on Helm's command line, and a placeholder may hold commas."""
+"""Helm's `--set` flags, parsed as Helm parses them.
+
+Keyturn applies them to the values itself. That keeps values off Helm's command line, and lets a placeholder or its
+value hold commas.
+"""
 
 import json
 import re
@@ -7,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from keyturn.errors import InputError
+from keyturn.go import INT64
 from keyturn.kube.objects import FieldPath
 from keyturn.manifests import files
 from keyturn.render.inputs.helm.options import SetFlag
 
+# These two limits are Helm's.
 _MAX_INDEX = 65_536
 _MAX_DEPTH = 30
 _PLACEHOLDER = r"<path:[^<>]*>"
@@ -20,11 +26,14 @@ _TEXT = re.compile(rf"(?:{_PLACEHOLDER}|\\.|[^\\,])*\\?", re.DOTALL)
 _ITEM = re.compile(rf"((?:{_PLACEHOLDER}|\\.|[^\\,}}])*)([,}}])", re.DOTALL)
 _ESCAPE = re.compile(r"\\(.?)", re.DOTALL)
 _INTEGER = re.compile(r"0|(?!0)[-+]?[0-9]{1,19}")
-_WORDS = {"true": True, "false": False, "null": None}
+_KEYWORDS = {"true": True, "false": False, "null": None}
 
 
 def assignments(flag: SetFlag, text: str) -> Iterator[tuple[FieldPath, Any]]:
-    """The path is empty for a `--set-json` of a whole object, which is merged like a values file."""
+    """Yield each path and value that one flag's argument sets. Raises InputError if the argument is malformed.
+
+    The path is empty for a `--set-json` of a whole object, which is merged like a values file.
+    """
     try:
         if flag == "set-json" and text.lstrip().startswith("{"):
             yield (), json.loads(text)
@@ -42,13 +51,13 @@ def assignments(flag: SetFlag, text: str) -> Iterator[tuple[FieldPath, Any]]:
 
 
 def key_text(path: FieldPath) -> str:
-    """A path as `--set` spells it."""
+    """Return a path as `--set` spells it, such as `a.b[0]`."""
     steps = (f"[{step}]" if isinstance(step, int) else "." + re.sub(r"[\\=\[,.]", r"\\\g<0>", step) for step in path)
     return "".join(steps)[1:]
 
 
 def assign(tree: Any, path: FieldPath, value: Any) -> Any:
-    """A copy of `tree` with `value` at `path`. It shares whatever is unchanged."""
+    """Return a copy of `tree` with `value` at `path`. The copy shares whatever is unchanged."""
     if not path:
         return value
     step = path[0]
@@ -62,6 +71,7 @@ def assign(tree: Any, path: FieldPath, value: Any) -> Any:
 
 
 def _key(text: str, index: int, *, literal: bool) -> tuple[FieldPath, int]:
+    """Read the key that starts at `index`. Return its path, and the index after its `=`."""
     path: list[str | int] = []
     while len(path) <= _MAX_DEPTH and (match := (_LITERAL_STEP if literal else _STEP).match(text, index)):
         positions = [int(digits) for digits in re.findall(r"\d+", match[2])]
@@ -75,6 +85,7 @@ def _key(text: str, index: int, *, literal: bool) -> tuple[FieldPath, int]:
 
 
 def _value(flag: SetFlag, text: str, index: int) -> tuple[Any, int]:
+    """Read the value that starts at `index`. Return it, and the index after it."""
     if flag == "set-literal":
         return text[index:], len(text)
     if flag == "set-json":
@@ -99,10 +110,13 @@ def _typed(flag: SetFlag, written: str) -> Any:
     text = _ESCAPE.sub(r"\1", written)
     if flag == "set-file":
         return files.read_text(Path(text))
-    if flag == "set" and _INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63:
-        return Integer(text)
-    return _WORDS.get(text.lower(), text) if flag == "set" else text
+    if flag == "set" and _INTEGER.fullmatch(text) and int(text) in INT64:
+        return SetInteger(text)
+    return _KEYWORDS.get(text.lower(), text) if flag == "set" else text
 
 
-class Integer(int):
-    """From `--set`. Helm keeps such a number whole, and makes a float of one in a values file: 1000000 is 1e+06."""
+class SetInteger(int):
+    """An integer from `--set`, which must reach Helm through `--set` too.
+
+    Helm makes a float of a number in a values file, and would print 1000000 as 1e+06.
+    """

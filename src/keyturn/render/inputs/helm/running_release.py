@@ -1,0 +1,83 @@
+"""What part of a chart's output may be written to a cluster in which the release is already running.
+
+`apply` does not upgrade the release. It must therefore not create the hooks that Helm deletes again, nor replace the
+random keys that `helm upgrade` keeps by looking them up: a new one would lock the application out.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+from keyturn.errors import InputError
+from keyturn.kube.data import DATA_FIELDS
+from keyturn.kube.metadata import annotations
+from keyturn.manifests.document import Document
+from keyturn.render import cautions
+from keyturn.render.inputs.helm.output import FieldRef, HelmOutput
+from keyturn.render.inputs.helm.probe import ProbeResult
+from keyturn.render.inputs.helm.program import Helm, RenderFailure
+from keyturn.render.inputs.helm.tokens import PREFIX_LENGTH, anonymous_tokens
+from keyturn.render.inputs.helm.varying import find_varying
+
+_LASTING_HOOKS = {"pre-install", "post-install", "pre-upgrade", "post-upgrade"}
+
+
+def for_delivery(
+    helm: Helm, probed: ProbeResult, output: HelmOutput, used: Collection[FieldRef], warn: Callable[[str], None]
+) -> HelmOutput:
+    """Return the output without its passing hooks, and with the keys marked that differ at each render.
+
+    `used` has the fields that hold stored values. Raises InputError if such a value is in a name, which plans print.
+    """
+    documents = {object_id: document for object_id, document in output.documents.items() if _outlives_install(document)}
+    lasting = HelmOutput(dict(documents))
+    _refuse_stored_names(helm, probed, lasting)
+    if not any(object_id.kind in DATA_FIELDS for object_id in documents):
+        return lasting
+    for (object_id, path), varying in find_varying(helm, probed, lasting, used).items():
+        documents[object_id] = replace(
+            documents[object_id], varying={**documents[object_id].varying, str(path[-1]): varying}
+        )
+    for object_id, document in documents.items():
+        if keys := [key for key, varying in document.varying.items() if varying.cause == "random"]:
+            name = f"{object_id.kind}/{output.fields.get(FieldRef(object_id, ('metadata', 'name')))}"
+            warn(f"{name}: written only if missing, since the chart makes them up at each render: {', '.join(keys)}")
+    return HelmOutput(documents)
+
+
+def _refuse_stored_names(helm: Helm, probed: ProbeResult, output: HelmOutput) -> None:
+    """Refuse a chart that puts a stored value in a name.
+
+    A name may hold the same word by chance, so a render with a token has to show that it depends on the value.
+    """
+    names = _names(output)
+    text = str(list(names.values())).lower()
+    suspects = [
+        stored for stored in helm.values.stored_values if stored.text and stored.text[:PREFIX_LENGTH].lower() in text
+    ]
+    tokens = anonymous_tokens(suspects)
+    if not suspects or isinstance(other := helm.render(probed.tokens | tokens), RenderFailure):
+        return
+    for ref, name in _names(other).items():
+        for stored, token in tokens.items():
+            if ref in names and token[:PREFIX_LENGTH].lower() in name.lower():
+                where = helm.values.locate(stored.path)
+                raise InputError(
+                    f"{stored.name} goes into a name in {ref.object_id.template}: {cautions.IN_PLANS}", where
+                )
+
+
+def _names(output: HelmOutput) -> dict[FieldRef, str]:
+    """Return the text that a plan prints of each object, by the field that holds it."""
+    return {
+        FieldRef(object_id, path): " ".join(leaf) if isinstance(leaf, dict) else str(leaf)
+        for object_id, document in output.documents.items()
+        for path, leaf in cautions.shown_in_plans(document.body)
+    }
+
+
+def _outlives_install(document: Document) -> bool:
+    """Whether the object is in the cluster after Helm has finished: it is no hook, or a hook that is kept."""
+    notes = annotations(document.body)
+    hooks = {hook.strip().lower() for hook in (notes.get("helm.sh/hook") or "").split(",")} - {""}
+    is_deleted = "hook-succeeded" in (notes.get("helm.sh/hook-delete-policy") or "")
+    return not hooks or (bool(hooks & _LASTING_HOOKS) and not is_deleted)
