@@ -37,11 +37,11 @@ def from_str(text):
 
 
 def unpack(commit, folder):
-    """Put a commit's source and chart into `folder`. Raises LookupError, with the reason, if git cannot give them."""
+    """Put a commit's source into `folder`. Raises LookupError, with the reason, if git cannot give it."""
     # A test has a home folder of its own, and so lacks any setting that trusts a checkout of another user's.
     git = ["git", "-c", f"safe.directory={REPOSITORY}", "-C", REPOSITORY]
     try:
-        archive = subprocess.run([*git, "archive", commit, "src", "deploy"], capture_output=True, timeout=60)
+        archive = subprocess.run([*git, "archive", commit, "src"], capture_output=True, timeout=60)
     except FileNotFoundError:
         raise LookupError("git is not installed") from None
     if archive.returncode:
