@@ -1,5 +1,10 @@
 """What a test compares before and after an upgrade, to show that nothing was written or restarted."""
 
+import time
+from datetime import datetime
+
+from tests.support.waiting import eventually
+
 
 def versions(cluster, *references):
     """The resourceVersion of each KIND/NAME, which any write changes."""
@@ -15,3 +20,8 @@ def rollouts(cluster, *apps):
         }
         for app in apps
     }
+
+
+def wait_until_clearly_after(timestamp):
+    """Kubernetes keeps whole seconds and Keyturn allows for a second of skew, so closer events cannot be ordered."""
+    eventually(lambda: time.time() > datetime.fromisoformat(timestamp).timestamp() + 2)

@@ -7,6 +7,7 @@ from tests.rotation.conftest import Site
 from tests.support.manifests import decoded
 from tests.support.proxy import LOSE_ANSWER, RESET, FaultyProxy
 from tests.support.waiting import eventually
+from tests.upgrade.observing import wait_until_clearly_after
 
 _STEPS = ["issue", "activate", "write", "first", "deliver", "confirm", "revoke", "done"]
 
@@ -64,6 +65,11 @@ class ReleasedSite(Site):
 
     def pod_uids(self, app):
         return {pod["metadata"]["uid"] for pod in self.cluster.pods(app)}
+
+    def let_age(self, app):
+        """Wait until a change would be known to come after the app's start. Only then does going back spare it."""
+        (pod,) = self.cluster.pods(app)
+        wait_until_clearly_after(pod["status"]["containerStatuses"][0]["state"]["running"]["startedAt"])
 
 
 def rotate(keyturn, *flags, expect=0):

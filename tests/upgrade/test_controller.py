@@ -2,7 +2,6 @@
 
 import json
 import time
-from datetime import datetime
 
 import pytest
 
@@ -11,7 +10,7 @@ from tests.controller.sync.conftest import allowing, defined  # noqa: F401
 from tests.support.manifests import by_env, config_map, decoded, secret, workload
 from tests.support.syncs import condition, create, delete, patch, secret_sync
 from tests.support.waiting import eventually
-from tests.upgrade.observing import rollouts, versions
+from tests.upgrade.observing import rollouts, versions, wait_until_clearly_after
 
 
 def data(cluster, name):
@@ -40,12 +39,13 @@ def test_only_what_was_missed_or_is_still_owed_is_delivered(node, release, relea
     written, running = versions(node, "secret/delivered"), rollouts(node, "delivered", "withheld")
     fingerprint_key = node.get("secret", "keyturn-fingerprint-key")["data"]["key"]
 
-    controller("--fold", "0")
-    eventually(lambda: shop.held("missed") == ["new"])
+    today = controller("--fold", "0")
+    today.wait_for(reason="Restarted", object="deployment/missed")
     # This delivery is asked for only now, so it ends after all that the controller does as it starts.
     patch(node, "deployment", "deferred", {"metadata": {"annotations": {"keyturn.dev/restart-window": "always"}}})
-    eventually(lambda: shop.held("deferred") == ["new"])
+    today.wait_for(reason="Restarted", object="deployment/deferred")
 
+    assert shop.held("missed") == shop.held("deferred") == ["new"]
     assert rollouts(node, "delivered", "withheld") == running
     assert versions(node, "secret/delivered") == written
     assert node.get("secret", "keyturn-fingerprint-key")["data"]["key"] == fingerprint_key
@@ -66,9 +66,9 @@ def settings(defined, allowing, vault):  # noqa: F811
 
 
 def test_a_secret_sync_stays_ready_and_goes_on_following_its_store(
-    node, vault, settings, release, released_controller, controller
+    node, vault, settings, released_controller, controller
 ):
-    shop, path = Shop(node, release), f"{vault.kv2}/data"
+    path = f"{vault.kv2}/data"
     vault.put(f"{path}/db", {"password": "synced"})
     vault.put(f"{path}/mail", {"token": "old", "dropped": "soon"})
     template = {
@@ -85,8 +85,8 @@ def test_a_secret_sync_stays_ready_and_goes_on_following_its_store(
     earlier = released_controller("--fold", "0", "--leader-elect", env=settings)
     condition(node, "db", "Synced", "InStep")
     condition(node, "mail", "Synced", "InStep")
-    shop.deploy(workload("web", by_env(), on_change="auto"))
-    eventually(lambda: node.get("secretsync", "db")["status"].get("containers", {}).get("current"))
+    create(node, workload("web", by_env(), on_change="auto"))
+    node.wait_ready("deployment/web")
     ready = condition(node, "db", "Ready", "Current")
     written, running = versions(node, "secret/db"), rollouts(node, "web")
 
@@ -213,8 +213,7 @@ def test_what_policies_made_is_not_made_again_and_is_still_kept_in_step(
     written, password = versions(cluster, *made), data(cluster, "early-login")["password"]
     # A rule passes over triggers that are older than itself, so this one counts only by the release's date of the rule.
     add_tenant("missed")
-    added = datetime.fromisoformat(cluster.get("configmap", "missed")["metadata"]["creationTimestamp"]).timestamp()
-    eventually(lambda: time.time() > added + 2)
+    wait_until_clearly_after(cluster.get("configmap", "missed")["metadata"]["creationTimestamp"])
 
     controller(flag, until="running rules")
     wait_until_served("missed")

@@ -1,7 +1,8 @@
 """Secrets and ConfigMaps that a release applied, and the workloads that it restarted and refreshed for them."""
 
 from tests.delivery.conftest import Site
-from tests.support.manifests import by_env, by_mount, config_map, container, secret, workload
+from tests.support.manifests import by_env, by_mount, config_map, container, secret, stream, workload
+from tests.support.waiting import eventually
 from tests.upgrade.observing import rollouts, versions
 
 
@@ -18,8 +19,9 @@ def test_what_the_release_delivered_is_current_and_only_a_real_change_disturbs_i
         workload("settings", {"containers": [container(envFrom=[{"configMapRef": {"name": "settings"}}])]}),
     )
     released.apply(*objects("second", "fast"))
-    stored = ("secret/db", "configmap/settings", "secret/keyturn-fingerprint-key", "pod/" + pod_name(node, "mount"))
+    stored = ("secret/db", "configmap/settings", "secret/keyturn-fingerprint-key")
     written, running = versions(node, *stored), rollouts(node, "env", "mount", "settings")
+    refresh_marks = node.pods("mount")[0]["metadata"]["annotations"]
     assert {app: each["generation"] for app, each in running.items()} == {"env": 2, "mount": 1, "settings": 2}
 
     status = keyturn("status", "--strict", "-o", "json")
@@ -33,6 +35,7 @@ def test_what_the_release_delivered_is_current_and_only_a_real_change_disturbs_i
     assert verdicts == {(f"deployment/{app}", "current") for app in running}
     assert versions(node, *stored) == written
     assert rollouts(node, *running) == running
+    assert node.pods("mount")[0]["metadata"]["annotations"] == refresh_marks
 
     today.apply(*objects("third", "fast"), flags=["--strict"])
 
@@ -55,16 +58,19 @@ def test_a_delivery_that_the_release_left_unfinished_is_finished(node, release, 
     assert rollouts(node, "moved") == moved
 
 
-def test_a_rollout_that_the_release_asked_for_is_not_asked_for_again(node, release, keyturn):
+def test_a_rollout_that_the_release_asked_for_is_not_asked_for_again(node, release, keyturn, tmp_path):
     """The rollout can make no Pod while the quota stands, so only the template's stamp tells of it."""
     released = Site(node, release)
     released.rotate("old")
     released.deploy(workload("web", by_env()))
     quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "pods"}, "spec": {"hard": {"pods": "1"}}}
     node.apply(quota)
-    released.rotate("new", "--timeout", "1", expect=1)
+    eventually(lambda: node.get("quota", "pods").get("status", {}).get("used"))
+    (tmp_path / "db.json").write_text(stream(secret("db", {"password": "new", "user": "app"})))
+    applying = release.start("apply", tmp_path / "db.json", "--yes")
+    eventually(lambda: rollouts(node, "web")["web"]["generation"] == 2)
+    applying.kill()
     waiting = rollouts(node, "web")
-    assert waiting["web"]["generation"] == 2
 
     Site(node, keyturn).rotate("new", "--timeout", "1", expect=1)
 
@@ -79,8 +85,3 @@ def test_a_key_of_the_release_that_another_writer_changed_and_changed_back_is_in
     released.patch(password="old")
 
     assert Site(node, keyturn).verdicts("secret/db")["web"] <= {"stale", "unconfirmed"}
-
-
-def pod_name(cluster, app):
-    (pod,) = cluster.pods(app)
-    return pod["metadata"]["name"]

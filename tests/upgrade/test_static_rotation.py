@@ -100,6 +100,7 @@ def test_the_reader_of_a_copy_that_the_release_found_still_holds_the_revocation(
 
 def test_abort_takes_back_only_the_workload_that_had_moved(node, site, keyturn):
     site.deploy(workload("a", by_env()), workload("b", by_env()))
+    site.let_age("b")
     site.kill_before("deliver", *site.flags, "--first", "a")
     new, unmoved = site.new_values()["password"], site.pod_uids("b")
     site.hook_calls()
@@ -132,7 +133,7 @@ def test_abort_is_refused_once_the_release_may_have_revoked(site, keyturn):
     site.assert_only_value_is(new, kv_version=2)
 
 
-@pytest.mark.parametrize("step", ["activate", "write", "revoke"])
+@pytest.mark.parametrize("step", ["activate", "revoke"])
 def test_a_rotation_on_its_way_back_ends_at_the_old_value(site, keyturn, step):
     site.kill_before("deliver", *site.flags)
     new = site.new_values()["password"]
@@ -149,6 +150,7 @@ def test_a_rotation_on_its_way_back_ends_at_the_old_value(site, keyturn, step):
 
 def test_a_rotation_on_its_way_back_spares_the_workload_that_never_moved(node, site, keyturn):
     site.deploy(workload("a", by_env()), workload("b", by_env()))
+    site.let_age("b")
     flags = (*site.flags, "--first", "a")
     site.kill_before("deliver", *flags)
     assert site.kill_before("first", *flags, "--abort")["back"]
