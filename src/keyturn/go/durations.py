@@ -8,7 +8,7 @@ from keyturn.go.syntax import INT64
 SECOND = 10**9
 _UNITS = {"ns": 1, "us": 10**3, "\u00b5s": 10**3, "\u03bcs": 10**3, "ms": 10**6}
 _UNITS |= {"s": SECOND, "m": 60 * SECOND, "h": 3600 * SECOND}
-_TERM = re.compile(rf"(?=\.?[0-9])0*([0-9]{{0,19}})(?:\.([0-9]*+))?({'|'.join(_UNITS)})")
+_TERM = re.compile(rf"(?=\.?[0-9])0*+([0-9]{{0,19}})(?:\.([0-9]*+))?({'|'.join(_UNITS)})")
 
 
 def parse_duration(text: str) -> int | None:
@@ -18,13 +18,23 @@ def parse_duration(text: str) -> int | None:
         return 0
     total = 0
     while term := _TERM.match(text, position):
-        unit, fraction = _UNITS[term[3]], (term[2] or "0")[:18]
-        total += int(term[1] or 0) * unit + int(float(fraction) * (unit / 10 ** len(fraction)))
+        unit = _UNITS[term[3]]
+        total += int(term[1] or 0) * unit + _fraction_of(unit, term[2] or "")
         position = term.end()
         if position == len(text):
             total = -total if text[0] == "-" else total
             return total if total in INT64 else None
     return None
+
+
+def _fraction_of(unit: int, digits: str) -> int:
+    """Return the nanoseconds in the digits after a point, rounded as in Go, which reads 63 bits of them as a float."""
+    numerator, scale = 0, 1.0
+    for digit in digits:
+        if (longer := numerator * 10 + int(digit)) > 2**63:
+            break
+        numerator, scale = longer, scale * 10
+    return int(float(numerator) * (unit / scale))
 
 
 def parse_seconds(text: str) -> float | None:

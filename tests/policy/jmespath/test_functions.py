@@ -11,7 +11,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keyturn.go import format_duration, parse_duration
 from keyturn.go.encoding import equal, from_bytes, to_json
 from keyturn.go.times import RFC3339, Time, parse_time
 from keyturn.policy.jmespath.errors import ExpressionError
@@ -171,9 +170,10 @@ def test_any_bytes_survive_a_trip_through_text_functions(content):
     assert compile(trip).search(encoded) == encoded
 
 
-@given(st.integers(-(2**63), 2**63 - 1))
-def test_a_duration_reads_back(nanoseconds):
-    assert parse_duration(format_duration(nanoseconds)) == nanoseconds
+@pytest.mark.parametrize(("name", "arguments"), [("add", ["2000000h", "2000000h"]), ("multiply", ["1h", 1e7])])
+def test_a_duration_past_the_limit_of_go_is_explained(name, arguments):
+    with pytest.raises(ExpressionError, match="longer than 292 years"):
+        call(name, *arguments)
 
 
 @given(st.integers(-(10**9), 10**9), st.sampled_from([Fraction(1, 1000), 1, 1024, 10**6]), st.integers(0, 2))

@@ -5,14 +5,15 @@ import math
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from keyturn.go.durations import SECOND, format_duration, parse_duration
+from keyturn.go import SECOND, parse_duration
 from keyturn.go.encoding import to_json
 from keyturn.policy.jmespath.errors import ArgumentError
+from keyturn.policy.jmespath.functions.times import duration_text
 from keyturn.policy.jmespath.quantities import Quantity, parse_quantity
 from keyturn.policy.jmespath.registry import NUMBERS, function, number
 
 
-class Duration(NamedTuple):
+class _Duration(NamedTuple):
     nanoseconds: int
 
     @property
@@ -21,22 +22,25 @@ class Duration(NamedTuple):
         return math.copysign(whole + rest / SECOND, self.nanoseconds)
 
 
-Operand = float | Quantity | Duration
+_Operand = float | Quantity | _Duration
 
 
-def _operand(value: Any) -> Operand:
+def _operand(value: Any) -> _Operand:
     if type(value) in NUMBERS:
         return float(value)
     if isinstance(value, str):
         if (quantity := parse_quantity(value)) is not None:
             return quantity
         if (nanoseconds := parse_duration(value)) is not None:
-            return Duration(nanoseconds)
+            return _Duration(nanoseconds)
     raise ArgumentError("an operand is not a number, a quantity or a duration")
 
 
-def _mismatch(left: Operand, right: Operand) -> ArgumentError:
-    first, second = ("number" if isinstance(each, float) else type(each).__name__.lower() for each in (left, right))
+def _mismatch(left: _Operand, right: _Operand) -> ArgumentError:
+    first, second = (
+        "number" if isinstance(each, float) else "quantity" if isinstance(each, Quantity) else "duration"
+        for each in (left, right)
+    )
     return ArgumentError(f"a {first} and a {second} do not go together; digits in a string are a quantity")
 
 
@@ -46,7 +50,7 @@ def _as_quantity(scalar: float) -> Quantity:
     return quantity
 
 
-def _divisor(value: Any) -> Operand:
+def _divisor(value: Any) -> _Operand:
     operand = _operand(value)
     if not (operand if isinstance(operand, float) else operand[0]):
         raise ArgumentError("division by zero")
@@ -54,7 +58,7 @@ def _divisor(value: Any) -> Operand:
 
 
 def _remainder(dividend: float | Fraction, divisor: float | Fraction) -> int:
-    """With the dividend's sign, as in Go."""
+    """Return the remainder with the dividend's sign, as in Go."""
     if dividend != int(dividend) or divisor != int(divisor):
         raise ArgumentError("both operands must be whole")
     return abs(int(dividend)) % abs(int(divisor)) * (-1 if dividend < 0 else 1)
@@ -67,8 +71,8 @@ def _add(first: Any, second: Any, sign: int = 1) -> Any:
             return number(left + sign * right)
         case Quantity() as left, Quantity() as right:
             return str(Quantity(left.amount + sign * right.amount, left.style if left.amount else right.style))
-        case Duration(left), Duration(right):
-            return format_duration(left + sign * right)
+        case _Duration(left), _Duration(right):
+            return duration_text(left + sign * right)
         case left, right:
             raise _mismatch(left, right)
 
@@ -90,8 +94,8 @@ def _multiply(first: Any, second: Any) -> Any:
             return number(left * right)
         case (Quantity() as quantity, float(factor)) | (float(factor), Quantity() as quantity):
             return str(Quantity(quantity.amount * _as_quantity(factor).amount, quantity.style))
-        case (Duration() as duration, float(factor)) | (float(factor), Duration() as duration):
-            return format_duration(int(duration.seconds * factor * SECOND))
+        case (_Duration() as duration, float(factor)) | (float(factor), _Duration() as duration):
+            return duration_text(int(duration.seconds * factor * SECOND))
         case left, right:
             raise _mismatch(left, right)
 
@@ -107,10 +111,10 @@ def _divide(first: Any, second: Any) -> Any:
             divisor = _as_quantity(scalar)
             step = Fraction(10) ** -max(quantity.places, divisor.places)
             return str(Quantity(int(quantity.amount / divisor.amount / step) * step, quantity.style))
-        case Duration() as left, Duration() as right:
+        case _Duration() as left, _Duration() as right:
             return number(left.seconds / right.seconds)
-        case Duration() as duration, float(scalar):
-            return format_duration(int(duration.seconds / scalar * SECOND))
+        case _Duration() as duration, float(scalar):
+            return duration_text(int(duration.seconds / scalar * SECOND))
         case left, right:
             raise _mismatch(left, right)
 
@@ -122,8 +126,8 @@ def _modulo(first: Any, second: Any) -> Any:
             return _remainder(left, right)
         case Quantity() as left, Quantity() as right:
             return str(Quantity(Fraction(_remainder(left.amount, right.amount)), left.style))
-        case Duration(left), Duration(right):
-            return format_duration(_remainder(left, right))
+        case _Duration(left), _Duration(right):
+            return duration_text(_remainder(left, right))
         case left, right:
             raise _mismatch(left, right)
 

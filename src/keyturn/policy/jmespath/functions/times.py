@@ -2,7 +2,7 @@
 
 import re
 
-from keyturn.go.durations import SECOND, format_duration, parse_duration
+from keyturn.go import INT64, SECOND, format_duration, parse_duration
 from keyturn.go.times import RFC3339, Time, parse_time
 from keyturn.policy.jmespath import replay
 from keyturn.policy.jmespath.errors import ArgumentError
@@ -31,8 +31,17 @@ def _duration(text: str) -> int:
     return nanoseconds
 
 
+def duration_text(nanoseconds: int) -> str:
+    """Write a function's result as a duration. Raises ArgumentError if Go could not hold it."""
+    try:
+        return format_duration(nanoseconds)
+    except OverflowError:
+        raise ArgumentError("the result is longer than 292 years, which Go's durations cannot hold") from None
+
+
 def _between(start: int, end: int) -> str:
-    return format_duration(max(-(2**63), min(end - start, 2**63 - 1)))
+    # Go gives its longest duration for two times that are further apart.
+    return format_duration(max(INT64[0], min(end - start, INT64[-1])))
 
 
 function("time_now()")(lambda: str(Time(replay.now())))
@@ -78,5 +87,5 @@ def _time_truncate(text: str, duration: str) -> str:
 
 @function("time_to_cron(time)")
 def _time_to_cron(text: str) -> str:
-    _, wall = _parse(RFC3339, text).on_the_wall()
+    _, wall = _parse(RFC3339, text).wall_clock()
     return f"{wall.minute} {wall.hour} {wall.day} {wall.month} {wall.isoweekday() % 7}"
