@@ -5,6 +5,9 @@ import time
 
 import pytest
 
+from keyturn.controller.policies.reconciliation import Reconciliation
+from keyturn.kube.metadata import created_at, parse_timestamp
+from keyturn.policy.results import ObjectId
 from tests.support.manifests import by_env, config_map, decoded, secret, workload
 from tests.support.syncs import create, delete, patch
 from tests.support.waiting import eventually
@@ -59,6 +62,31 @@ def at_rest(running, at_least=0):
     eventually(lambda: running.metric("keyturn_policy_writes_total") >= at_least)
     eventually(is_still)
     return running.metric("keyturn_policy_writes_total")
+
+
+def wait_until_older_than_a_new_rule(cluster, name):
+    """A rule's date is in whole seconds, and may be up to a second early."""
+    created = created_at(cluster.get("cm", name))
+    eventually(lambda: time.time() >= created + 2.2)
+
+
+@pytest.mark.parametrize(
+    ("manager", "is_change"),
+    [
+        ("kubectl-edit", True),
+        ("keyturn", True),
+        ("keyturn-sync", True),
+        ("keyturn-sync-lease", True),
+        ("keyturn-generate", True),
+        ("keyturn-tracker", False),
+        ("keyturn-mutate", False),
+    ],
+)
+def test_a_trigger_changes_with_each_write_of_its_contents(manager, is_change):
+    created, written = "2026-01-01T00:00:00Z", "2026-01-02T00:00:00Z"
+    body = {"metadata": {"creationTimestamp": created, "managedFields": [{"manager": manager, "time": written}]}}
+    reconciliation = Reconciliation(tracker=None, limiter=None, trigger=ObjectId.of(body), body=body, read_at=0)
+    assert reconciliation.changed == parse_timestamp(written if is_change else created)
 
 
 def test_a_copy_follows_its_source_in_any_order(cluster, controller, policies):
@@ -187,11 +215,10 @@ def test_other_kinds_random_values_and_older_triggers(cluster, controller, polic
         rule("quota", "ConfigMap", generate=named | {"kind": "ResourceQuota", "data": limits}),
         rule("password", "ConfigMap", generate=named | {"kind": "Secret", "data": password}),
     )
-    # A rule's date is in whole seconds, and errs on the early side.
-    time.sleep(2)
+    wait_until_older_than_a_new_rule(cluster, "old")
     controller(flag, until="running rules").stop()
     create(cluster, config_map("new", {"pods": "2"}, metadata=labelled | {"name": "new"}))
-    time.sleep(2)
+    wait_until_older_than_a_new_rule(cluster, "new")
     running = controller(flag, until="running rules")
 
     def quotas():

@@ -19,7 +19,7 @@ _DENIALS_SHOWN = 50
 
 
 class _NoCluster:
-    """Holds nothing, and remembers what it was asked for."""
+    """An empty cluster, which remembers the kinds that it was asked for so that the user can be warned."""
 
     def __init__(self) -> None:
         self.sought: set[str] = set()
@@ -36,7 +36,11 @@ class _NoCluster:
 def render_with_policies(
     inputs: Sequence[str], reading: RenderOptions, target: Target, *, live: bool, enforce: bool
 ) -> Rendered:
-    """With `live`, what the inputs lack is looked up in the cluster. With `enforce`, a denial ends the command."""
+    """Render the inputs, and return them as the policies leave them.
+
+    With `live`, what the inputs lack is looked up in the cluster. With `enforce`, a denial is printed and ends the
+    command.
+    """
     namespace = target.default_namespace()
     # First, so that a mistake in a policy costs no reading of the store.
     policies = read_policies(reading.policies, namespace)

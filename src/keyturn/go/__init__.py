@@ -1,7 +1,7 @@
-"""Durations, regular expressions and booleans as Go reads them.
+"""Durations, times, strings, JSON, regular expressions and booleans as Go has them.
 
-Users write their settings for tools that are written in Go, such as Kyverno, Reloader and Vault, and the same text
-must mean the same thing to Keyturn.
+Users write their settings for tools that are written in Go, such as Kyverno, Reloader and Vault, and the same text must
+mean the same thing to Keyturn. Few commands need `encoding` and `times`, so those are imported as modules.
 """
 
 from keyturn.go.durations import SECOND, format_duration, parse_duration, parse_seconds, parse_seconds_or_number

@@ -1,4 +1,8 @@
-"""Go's strings, numbers, equality and JSON, in Python's types."""
+"""Go's strings and JSON, in Python's types.
+
+A Go string holds any bytes. Here, those that are not UTF-8 travel in a `str` as lone surrogates, which is Python's
+`surrogateescape`.
+"""
 
 import json
 import re
@@ -10,20 +14,25 @@ _ESCAPED_IN_JSON = re.compile("[<>&\u2028\u2029\ud800-\udfff]")
 
 
 def to_bytes(text: str) -> bytes:
+    """Return the bytes that a Go string holds."""
     return text.encode(errors="surrogateescape")
 
 
 def from_bytes(content: bytes) -> str:
+    """Return the Go string that holds these bytes."""
     return content.decode(errors="surrogateescape")
 
 
 def runes(text: str) -> str:
-    """As Go sees text rune by rune: each byte that is not UTF-8 is U+FFFD. Offsets stay the same."""
+    """Return the text as Go sees it rune by rune, with U+FFFD for each byte that is not UTF-8.
+
+    Offsets stay the same.
+    """
     return text if text.isascii() else _RAW_BYTE.sub("\ufffd", text)
 
 
 def equal(left: Any, right: Any) -> bool:
-    """Deep equality in which true is not 1."""
+    """Whether two JSON values are deeply equal. Unlike in Python, true is not 1."""
     if left != right:
         return False
     if isinstance(left, dict):
@@ -34,7 +43,7 @@ def equal(left: Any, right: Any) -> bool:
 
 
 def to_json(value: Any) -> str:
-    """The text that Go's json.Marshal gives."""
+    """Return the text that Go's `json.Marshal` gives: compact, with sorted keys, and safe inside HTML."""
     if isinstance(value, dict):
         return "{" + ",".join(f"{to_json(key)}:{to_json(value[key])}" for key in sorted(value, key=to_bytes)) + "}"
     if isinstance(value, list):
@@ -50,4 +59,5 @@ def to_json(value: Any) -> str:
 
 
 def as_text(value: Any) -> str:
+    """Return a string as it is, and any other value as JSON."""
     return value if isinstance(value, str) else to_json(value)

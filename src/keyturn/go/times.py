@@ -38,19 +38,21 @@ for _digit, _field in enumerate(("month", "day", "clock_hour", "minute", "second
 
 
 class Time(NamedTuple):
+    """A moment, in nanoseconds since the epoch, and the zone that it is written in."""
+
     nanoseconds: int
     # Seconds east of UTC.
     offset: int = 0
 
-    def on_the_wall(self) -> tuple[int, datetime]:
-        """The year, and a datetime that is right in all else."""
+    def wall_clock(self) -> tuple[int, datetime]:
+        """Return the local year, and a datetime that is right in all but its year, which may be out of its range."""
         cycles, seconds = divmod(self.nanoseconds // SECOND + self.offset, _CYCLE)
         wall = _EPOCH + timedelta(seconds=seconds)
         return wall.year + 400 * cycles, wall
 
     def __str__(self) -> str:
-        """RFC 3339, in whole seconds."""
-        year, wall = self.on_the_wall()
+        """Write the time in RFC 3339, in whole seconds."""
+        year, wall = self.wall_clock()
         hours, minutes = divmod(abs(self.offset) // 60, 60)
         zone = f"{'-' if self.offset <= -60 else '+'}{hours:02}:{minutes:02}" if self.offset else "Z"
         return f"{'-' * (year < 0)}{abs(year):04}-{wall:%m-%dT%H:%M:%S}{zone}"

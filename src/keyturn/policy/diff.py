@@ -1,4 +1,9 @@
-"""The fields in which two objects differ. An item of a list goes by its name, where the items have names."""
+"""Reading, comparing and copying the fields of objects by path.
+
+In these paths an item of a list goes by its name, so a path still leads to the same container or variable after items
+are added or reordered. A list whose items lack distinct names counts as one field. `REMOVE` stands for a field that is
+absent.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -9,6 +14,7 @@ NamedPath: TypeAlias = tuple[str, ...]
 
 
 def value_at(node: Any, path: Iterable[str], default: Any = REMOVE) -> Any:
+    """Return the field at `path`, or `default` if there is none."""
     for step in path:
         children = _children(node)
         if children is None or step not in children:
@@ -18,6 +24,7 @@ def value_at(node: Any, path: Iterable[str], default: Any = REMOVE) -> Any:
 
 
 def differences(before: Any, after: Any, path: NamedPath = ()) -> Iterator[NamedPath]:
+    """Yield the path of each field that was added, removed or changed."""
     if before == after:
         return
     old, new = _children(before), _children(after)
@@ -31,7 +38,7 @@ def differences(before: Any, after: Any, path: NamedPath = ()) -> Iterator[Named
 
 
 def copy_fields(node: Any, source: Any, paths: Sequence[NamedPath]) -> Any:
-    """A copy of `node` in which these fields are as in `source`."""
+    """Return a copy of `node` in which these fields are as in `source`. Those that `source` lacks are removed."""
     if () in paths:
         return source
     below: dict[str, list[NamedPath]] = {}

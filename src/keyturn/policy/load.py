@@ -1,4 +1,8 @@
-"""Check and compile policies, once. Whatever cannot be run is refused here, by name, with its file and line."""
+"""Reading policy files, and compiling them into rules.
+
+A policy is checked whole when it is loaded. Anything that Keyturn cannot run is refused here, with its name, file and
+line, so that no part of a policy is silently ignored.
+"""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -32,7 +36,7 @@ _NO_EFFECT = ("schemaValidation", "webhookTimeoutSeconds", "useServerSideApply",
 
 
 def read_policies(paths: Iterable[Path], namespace: str = "default") -> Policies:
-    """The policies in files and folders. In a folder, what is not Kyverno's, such as tests, is passed over."""
+    """Load the policies in these files and folders. Raises InputError for a path that holds none."""
     documents = []
     for path in paths:
         found = read_policy_documents(path)
@@ -43,12 +47,13 @@ def read_policies(paths: Iterable[Path], namespace: str = "default") -> Policies
 
 
 def policy_files(paths: Iterable[Path]) -> Iterator[Path]:
-    """The files that `read_policies` would look in."""
+    """Yield the files that `read_policies` would look in."""
     for path in paths:
         yield from find_files(path) if is_folder(path) else [path]
 
 
 def read_policy_documents(path: Path) -> list[Document]:
+    """Return every document of a file. Of a folder, return only those that may be policies, and not tests."""
     if not is_folder(path):
         return read_documents(read_text(path), str(path))
     documents = []
@@ -60,7 +65,10 @@ def read_policy_documents(path: Path) -> list[Document]:
 
 
 def load_policies(documents: Iterable[Document], namespace: str = "default") -> Policies:
-    """Raises InputError unless every document is a policy that can be run whole. `namespace` is a Policy's default."""
+    """Compile the documents, and raise InputError unless each is a policy that can be run whole.
+
+    `namespace` is used for a Policy that names none.
+    """
     rules: list[PolicyRule] = []
     places: dict[str, Location] = {}
     for document in documents:
@@ -74,6 +82,7 @@ def load_policies(documents: Iterable[Document], namespace: str = "default") -> 
 
 
 def _may_hold_policy(data: object) -> bool:
+    """Whether a document looks like a policy. Kinds that Keyturn cannot run count too, so that they are refused."""
     if not isinstance(data, dict):
         return False
     group = str(data.get("apiVersion")).partition("/")[0].lower()
@@ -115,7 +124,7 @@ def _rules(root: PolicyNode, policy: Policy) -> list[PolicyRule]:
     spec = root["spec"]
     rules: dict[str, PolicyRule] = {}
     for node in spec["rules"].items():
-        rule = _rule(node.apart(), spec, policy)
+        rule = _rule(node.with_own_facts(), spec, policy)
         if rules.setdefault(rule.name, rule) is not rule:
             raise node["name"].error(f"two rules are named {rule.name}")
     if not rules:

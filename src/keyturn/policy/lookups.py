@@ -1,16 +1,22 @@
-"""How rules read other objects, and the one place that confines a namespaced Policy."""
+"""How rules read other objects.
+
+The engine's caller supplies a `Cluster`. Rules reach it only through a `ClusterReader`, which is the one place that
+keeps a namespaced Policy inside its namespace.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 from urllib.parse import parse_qsl
 
-from keyturn.errors import KeyturnError
+from keyturn.errors import InputError, KeyturnError
+from keyturn.kube.metadata import labels
 from keyturn.kube.objects import Object
+from keyturn.kube.selectors import LabelSelector
 from keyturn.policy.diff import value_at
 from keyturn.policy.objects import as_stored, is_cluster_scoped, plural
 from keyturn.policy.results import ObjectId, RuleError
-from keyturn.policy.selectors import parse_selector, selects
 
 _URL = re.compile(
     r"/(?:api/(?P<core>v1)|apis/(?P<group>[^/]+/[^/]+))(?:/namespaces/(?P<namespace>[^/]+))?"
@@ -22,17 +28,17 @@ _FIELD_TERM = re.compile(r"([\w.]+)(!=|==?)(.*)")
 
 
 class Cluster(Protocol):
-    """Blocking reads, which raise KeyturnError when they fail. Every argument is safe in a URL path.
+    """The objects that rules can look up. The methods block, and raise KeyturnError when they fail.
 
-    `resource` is the plural, as `secrets`. An asyncio caller asks `Policies.reads_cluster`, and where that is true
-    runs the engine in a thread, with methods that wait for `asyncio.run_coroutine_threadsafe`.
+    Every argument is safe in a URL path, and `resource` is the plural, such as `secrets`. An asyncio caller runs the
+    engine in a thread wherever `Policies.reads_cluster` is true.
     """
 
     def get(self, api_version: str, resource: str, namespace: str, name: str) -> Object | None:
-        """None if there is no such object. `namespace` is empty for a cluster-scoped one."""
+        """Return one object, or None if it does not exist. `namespace` is empty for a cluster-scoped one."""
 
     def list(self, api_version: str, resource: str, namespace: str) -> Sequence[Object]:
-        """An empty `namespace` means all of them."""
+        """Return the objects of a kind in one namespace, or in all of them if `namespace` is empty."""
 
 
 @runtime_checkable
@@ -40,11 +46,11 @@ class IndexedCluster(Protocol):
     """A `Cluster` that can choose among objects without loading their contents."""
 
     def index(self, address: "ApiAddress", wanted: Callable[[Object], bool]) -> Sequence["ApiAddress"]:
-        """The objects of a collection that are `wanted`, which is shown only their metadata."""
+        """Return the addresses of the objects in a collection that are `wanted`, which sees only their metadata."""
 
 
 class ApiAddress(NamedTuple):
-    """One object, or without a name a collection."""
+    """Names one object in the API. Without a name, it names a collection."""
 
     api_version: str
     resource: str
@@ -53,25 +59,28 @@ class ApiAddress(NamedTuple):
 
 
 class InMemoryCluster:
-    """A cluster in memory. What it lacks is sought in `fallback`."""
+    """A `Cluster` that holds its objects in memory, and seeks any others in `fallback`."""
 
     def __init__(self, bodies: Iterable[Object] = (), fallback: Cluster | None = None) -> None:
-        self._held: dict[tuple[str, str], dict[str, dict[str, Object]]] = {}
+        self._collections: dict[tuple[str, str], dict[str, dict[str, Object]]] = {}
         self._fallback = fallback
         for body in bodies:
             self.put(body)
 
     def put(self, body: Object) -> None:
+        """Add an object, or replace the one of the same name."""
         api_version, kind, namespace, name = ObjectId.of(body)
-        collection = self._held.setdefault((api_version, plural(kind)), {})
+        collection = self._collections.setdefault((api_version, plural(kind)), {})
         collection.setdefault("" if is_cluster_scoped(kind) else namespace, {})[name] = body
 
     def get(self, api_version: str, resource: str, namespace: str, name: str) -> Object | None:
-        found = self._held.get((api_version, resource), {}).get(namespace, {}).get(name)
+        """Return the object from memory, or else from the fallback."""
+        found = self._collections.get((api_version, resource), {}).get(namespace, {}).get(name)
         return found or (self._fallback.get(api_version, resource, namespace, name) if self._fallback else None)
 
     def list(self, api_version: str, resource: str, namespace: str) -> Sequence[Object]:
-        collection = self._held.get((api_version, resource), {})
+        """Return the objects of both. One in memory takes the place of the fallback's object of that name."""
+        collection = self._collections.get((api_version, resource), {})
         groups = [collection.get(namespace, {})] if namespace else collection.values()
         own = [body for group in groups for body in group.values()]
         others = self._fallback.list(api_version, resource, namespace) if self._fallback else ()
@@ -79,7 +88,10 @@ class InMemoryCluster:
 
 
 class ClusterReader:
-    """One rule's view of the cluster. Each address is read once into `seen`, which rules of one request share."""
+    """One rule's access to the cluster. Every method raises RuleError if the read fails or is not allowed.
+
+    Each address is read once into `seen`, which the rules of one request share.
+    """
 
     def __init__(self, cluster: Cluster | None, home: str, seen: dict[ApiAddress, Any]) -> None:
         self._cluster = cluster
@@ -88,22 +100,24 @@ class ClusterReader:
         self.seen = seen
 
     def confine(self, namespace: str, kind: str = "") -> None:
-        """Every read and write passes here, after its variables were filled in."""
+        """Raise RuleError if a Policy would reach outside its namespace. Every read and write must pass here."""
         if self.home and (namespace != self.home or is_cluster_scoped(kind)):
             raise RuleError(f"a Policy cannot reach outside its namespace, {self.home}; that takes a ClusterPolicy")
 
     def get(self, address: ApiAddress) -> Object | None:
+        """Return one object as it is stored, or None if it does not exist."""
         if not address.name:
             raise RuleError("the name to look up is empty")
         found: Object | None = self._read(address)
         return found
 
     def list(self, address: ApiAddress) -> Sequence[Object]:
+        """Return every object of a collection."""
         found: Sequence[Object] = self._read(address._replace(name=""))
         return found
 
     def select(self, address: ApiAddress, wanted: Callable[[Object], bool]) -> Sequence[Object]:
-        """The objects of a collection that are `wanted`, for their metadata alone."""
+        """Return the objects of a collection that are `wanted`, which may look only at their metadata."""
         if not isinstance(self._cluster, IndexedCluster):
             return list(filter(wanted, self.list(address)))
         self._check(address := address._replace(name=""))
@@ -114,19 +128,18 @@ class ClusterReader:
         return [body for each in chosen if (body := self.get(each)) and wanted(body)]
 
     def call(self, url: str) -> Object | None:
-        """What the API server would answer to a GET."""
+        """Return what the API server would answer to a GET of an apiCall's `urlPath`, or None for a missing object."""
         address, query = parse_url(url)
         if address.name:
             return self.get(address)
-        labels = parse_selector(query.get("labelSelector", ""))
+        selector = _parse_label_selector(query.get("labelSelector", ""))
         terms = [_FIELD_TERM.fullmatch(term) for term in query.get("fieldSelector", "").split(",") if term]
         if not all(terms):
             raise RuleError("the fieldSelector is not valid")
         items = [
             item
             for item in self.list(address)
-            if selects(labels, value_at(item, ("metadata", "labels"), None) or {})
-            and all((value_at(item, term[1].split("."), "") == term[3]) != (term[2] == "!=") for term in terms if term)
+            if selector.selects(labels(item)) and all(_meets_field_term(item, *term.groups()) for term in terms if term)
         ]
         return {"metadata": {}, "items": items}
 
@@ -148,12 +161,13 @@ class ClusterReader:
                 else:
                     self.seen[address] = [as_stored(item) for item in self._cluster.list(*address[:3])]
             except KeyturnError:
-                # Its text would name the object, and a name may have been built from a value.
+                # The error would name the object, and that name may have been built from a value.
                 raise RuleError(_FAILED) from None
         return self.seen[address]
 
 
 def parse_url(url: str) -> tuple[ApiAddress, dict[str, str]]:
+    """Return the address and the query of an apiCall's `urlPath`. Raises RuleError for any other kind of URL."""
     path, _, query = url.partition("?")
     found = _URL.fullmatch(path)
     if not found:
@@ -163,3 +177,17 @@ def parse_url(url: str) -> tuple[ApiAddress, dict[str, str]]:
         raise RuleError("urlPath's query is not supported, but for labelSelector and fieldSelector")
     api_version = found["core"] or found["group"]
     return ApiAddress(api_version, found["resource"], found["namespace"] or "", found["name"] or ""), parameters
+
+
+def _parse_label_selector(text: str) -> LabelSelector:
+    # `LabelSelector` also takes Reloader's `k:v` and `k=*`, which the API server refuses.
+    if ":" not in text and "*" not in text:
+        with suppress(InputError):
+            return LabelSelector.parse(text)
+    # The text is not quoted, as a variable may have put a value in it.
+    raise RuleError("the labelSelector is not valid")
+
+
+def _meets_field_term(body: Object, path: str, operator: str, wanted: str) -> bool:
+    is_equal = bool(value_at(body, path.split("."), "") == wanted)
+    return not is_equal if operator == "!=" else is_equal

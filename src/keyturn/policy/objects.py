@@ -1,4 +1,8 @@
-"""Objects as the API server shows them to a webhook, so that offline results are the same."""
+"""Objects as the API server shows them to a webhook.
+
+The server fills in defaults and folds `stringData` into `data` before admission. The engine does the same, so that a
+rule gives the same result offline as in a cluster.
+"""
 
 import base64
 import re
@@ -7,20 +11,25 @@ from typing import Any
 from keyturn.go.encoding import runes, to_bytes
 from keyturn.kube.data import DATA_FIELDS, decode_base64, is_base64_field, is_key
 from keyturn.kube.fields import field_name, strings
+from keyturn.kube.kinds import KINDS
 from keyturn.kube.objects import Object
+from keyturn.kube.resources import INGRESS
 from keyturn.policy.diff import NamedPath, value_at
 from keyturn.policy.results import RuleError
 
-_POD_OWNERS = ("Deployment", "DaemonSet", "StatefulSet", "ReplicaSet", "ReplicationController", "Job")
+# Kyverno knows only the workloads that Kubernetes itself has, and their API groups have no dot.
+_BUILT_IN_WORKLOADS = [kind for kind in KINDS if "." not in kind.resource.group]
+# Where each of those kinds keeps its Pod template, and the API groups that they are in.
 POD_TEMPLATES: dict[str, NamedPath] = {
-    **dict.fromkeys(_POD_OWNERS, ("spec", "template")),
-    "CronJob": ("spec", "jobTemplate", "spec", "template"),
+    kind.resource.kind: tuple(map(str, kind.template_path)) for kind in _BUILT_IN_WORKLOADS if kind.template_path
 }
+WORKLOAD_GROUPS = frozenset(kind.resource.group for kind in _BUILT_IN_WORKLOADS)
+RBAC_VERSION = "rbac.authorization.k8s.io/v1"
+# The apiVersion that is meant where a policy gives only a kind. For any other kind it is v1.
 _API_VERSIONS = {
-    **dict.fromkeys(("Deployment", "DaemonSet", "StatefulSet", "ReplicaSet"), "apps/v1"),
-    **dict.fromkeys(("Job", "CronJob"), "batch/v1"),
-    **dict.fromkeys(("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"), "rbac.authorization.k8s.io/v1"),
-    **dict.fromkeys(("NetworkPolicy", "Ingress"), "networking.k8s.io/v1"),
+    **{kind.resource.kind: kind.resource.api_version for kind in _BUILT_IN_WORKLOADS},
+    **dict.fromkeys(("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"), RBAC_VERSION),
+    **dict.fromkeys(("NetworkPolicy", INGRESS.kind), INGRESS.api_version),
 }
 _CLUSTER_SCOPED = re.compile(
     r"Cluster\w+|Namespace|Node|PersistentVolume|CustomResourceDefinition|APIService|CSI(?:Driver|Node)|FlowSchema"
@@ -31,10 +40,12 @@ _CLUSTER_SCOPED = re.compile(
 
 
 def is_cluster_scoped(kind: str) -> bool:
+    """Whether objects of this kind have no namespace. A custom kind counts if its name starts with `Cluster`."""
     return _CLUSTER_SCOPED.fullmatch(kind) is not None
 
 
 def plural(kind: str) -> str:
+    """Return the name that a kind has in API paths, by the rules of English, which nearly all kinds follow."""
     name = kind.lower()
     if name == "endpoints":
         return name
@@ -42,17 +53,23 @@ def plural(kind: str) -> str:
 
 
 def parse_kind(text: str) -> tuple[str, str]:
-    """The apiVersion and kind of `Kind`, `v1/Kind` or `group/version/Kind`."""
+    """Return the apiVersion and kind of `Kind`, `v1/Kind` or `group/version/Kind`."""
     api_version, _, kind = text.rpartition("/")
     return api_version or _API_VERSIONS.get(kind, "v1"), kind
 
 
 def is_secret(body: Object) -> bool:
+    """Whether the object is a Secret of the core group."""
     return body.get("kind") == "Secret" and body.get("apiVersion") == "v1"
 
 
+def holds_data(body: Object) -> bool:
+    """Whether the object is a Secret or a ConfigMap."""
+    return body.get("apiVersion") == "v1" and body.get("kind") in DATA_FIELDS
+
+
 def as_stored(body: Object, namespace: str = "") -> Object:
-    """With its namespace, and for a Secret with a type and with stringData folded into data."""
+    """Return the object with its namespace. A Secret also gets a type, and its stringData is folded into data."""
     metadata = body.get("metadata") or {}
     if namespace and not metadata.get("namespace") and not is_cluster_scoped(str(body.get("kind"))):
         body = body | {"metadata": metadata | {"namespace": namespace}}
@@ -71,7 +88,7 @@ def as_stored(body: Object, namespace: str = "") -> Object:
 
 
 def as_written(body: Object, original: Object, namespace: str) -> Object:
-    """Without the defaults that `as_stored` gave to `original`."""
+    """Return `body` without the defaults that `as_stored` gave to `original`."""
     if is_secret(body) and not original.get("type") and body.get("type") == "Opaque":
         body = {key: value for key, value in body.items() if key != "type"}
     metadata = body.get("metadata") or {}
@@ -81,7 +98,11 @@ def as_written(body: Object, original: Object, namespace: str) -> Object:
 
 
 def check_written(before: Object, after: Any, policy_text: str) -> Object:
-    """`after` as it would be stored. Raises for a change that the API server would refuse, or damage."""
+    """Return a rule's result as it would be stored. Raises RuleError if the API server would refuse or damage it.
+
+    `before` is the object that was patched, and is empty for a generated one. A message names a new key only if
+    `policy_text` spells it out.
+    """
     if not isinstance(after, dict) or not isinstance(after.get("metadata") or {}, dict):
         raise RuleError("the result is not a Kubernetes object")
     if before and any(before.get(name) != after.get(name) for name in ("apiVersion", "kind")):
@@ -100,10 +121,11 @@ def check_written(before: Object, after: Any, policy_text: str) -> Object:
         if not isinstance(new, dict):
             raise RuleError(f"{field_name(section)} would not be a mapping")
         for key, text in new.items():
-            known = isinstance(old, dict) and key in old
-            if not (known and old[key] == text) and (problem := _fault(kind, section, key, text)):
+            existed = isinstance(old, dict) and key in old
+            is_unchanged = existed and old[key] == text
+            if not is_unchanged and (problem := _entry_problem(kind, section, key, text)):
                 # A key that a variable made may be a value.
-                name = field_name((*section, key if known or key in policy_text else "?"))
+                name = field_name((*section, key if existed or key in policy_text else "?"))
                 raise RuleError(f"{name} {problem}")
     for name, part in after.items():
         if part is not before.get(name) and any(runes(text) != text for _, text, _ in strings(part)):
@@ -111,7 +133,7 @@ def check_written(before: Object, after: Any, policy_text: str) -> Object:
     return dict(after)
 
 
-def _fault(kind: str, section: NamedPath, key: str, text: Any) -> str | None:
+def _entry_problem(kind: str, section: NamedPath, key: str, text: Any) -> str | None:
     if not isinstance(text, str):
         return "would not be a string; quote it, or wrap the expression in to_string()"
     if len(section) == 1 and not is_key(key):

@@ -1,11 +1,16 @@
-"""How a generated object shows which rule and trigger made it, and what a copy takes from its source."""
+"""The labels and annotations by which a generated object shows which rule and trigger made it.
+
+They decide what may be updated or pruned, and they reveal cycles of rules. Clusters store them, so their names and
+formats must not change.
+"""
 
 import hashlib
 import json
 import re
 from typing import TypeAlias
 
-from keyturn.kube.objects import Object
+from keyturn.kube.metadata import annotations, labels
+from keyturn.kube.objects import Object, mapping
 from keyturn.kube.well_known import OBJECT_COPIES
 from keyturn.policy.diff import value_at
 from keyturn.policy.markers import MARKER_PREFIX, Marker
@@ -16,8 +21,9 @@ RULE_LABEL = "generated.keyturn.dev/rule"
 TRIGGER_LABEL = "generated.keyturn.dev/trigger"
 # Each trigger and rule that led to the object, in full, the nearest last.
 LINEAGE = "generated.keyturn.dev/from"
-_SELF = "generated.keyturn.dev/as"
-MARKS = ("generated.keyturn.dev/", MARKER_PREFIX)
+# The object's own namespace and name, which tell it from a copy that was made by hand.
+_GENERATED_AS = "generated.keyturn.dev/as"
+MARKER_PREFIXES = ("generated.keyturn.dev/", MARKER_PREFIX)
 Lineage: TypeAlias = list[tuple[ObjectId, str]]
 
 # With these, another tool would take the copy for its own, or find the source's old values in it.
@@ -27,11 +33,13 @@ _NOT_COPIED = re.compile(
 )
 
 
-def labels(rule: str, trigger: ObjectId) -> dict[str, str]:
+def owner_labels(rule: str, trigger: ObjectId) -> dict[str, str]:
+    """Return the labels of the objects that this rule generates for this trigger."""
     return {RULE_LABEL: _hashed(rule), TRIGGER_LABEL: _hashed("/".join(trigger))}
 
 
 def lineage(body: Object) -> Lineage:
+    """Return each trigger and rule that led to the object, the nearest last. A damaged annotation gives none."""
     try:
         steps = json.loads(value_at(body, ("metadata", "annotations", LINEAGE)))
         return [(ObjectId(*(str(s["trigger"][key]) for key in ObjectId._fields)), str(s["rule"])) for s in steps]
@@ -40,47 +48,49 @@ def lineage(body: Object) -> Lineage:
 
 
 def is_owned(body: Object, rule: str, trigger: ObjectId) -> bool:
-    """A marker that came along when someone copied the object by hand names another object, and does not count."""
-    present = value_at(body, ("metadata", "labels"), None) or {}
-    is_same = value_at(body, ("metadata", "annotations", _SELF), None) == _address(body)
-    return is_same and labels(rule, trigger).items() <= present.items() and lineage(body)[-1:] == [(trigger, rule)]
+    """Whether this rule generated the object for this trigger. A copy that was made by hand does not count."""
+    is_original = mapping(body, "metadata", "annotations").get(_GENERATED_AS) == _address(body)
+    has_labels = owner_labels(rule, trigger).items() <= labels(body).items()
+    return is_original and has_labels and lineage(body)[-1:] == [(trigger, rule)]
 
 
-def marked(body: Object, ancestors: Lineage) -> Object:
+def with_lineage(body: Object, ancestors: Lineage) -> Object:
+    """Return the object with the labels and annotations of one that `ancestors` led to."""
     trigger, rule = ancestors[-1]
     steps = [{"rule": name, "trigger": identity._asdict()} for identity, name in ancestors]
     metadata = body["metadata"]
-    annotations = {LINEAGE: json.dumps(steps, separators=(",", ":")), _SELF: _address(body)}
-    added = {"labels": labels(rule, trigger), "annotations": annotations}
+    notes = {LINEAGE: json.dumps(steps, separators=(",", ":")), _GENERATED_AS: _address(body)}
+    added = {"labels": owner_labels(rule, trigger), "annotations": notes}
     return body | {"metadata": metadata | {name: (metadata.get(name) or {}) | added[name] for name in added}}
 
 
-def content(body: Object) -> Object:
-    """Without Keyturn's markers."""
+def without_markers(body: Object) -> Object:
+    """Return the object without the labels and annotations that the engine itself adds."""
     metadata = dict(body.get("metadata") or {})
     for section in ("labels", "annotations"):
         entries = metadata.pop(section, None) or {}
-        if kept := {key: text for key, text in entries.items() if not key.startswith(MARKS)}:
+        if kept := {key: text for key, text in entries.items() if not key.startswith(MARKER_PREFIXES)}:
             metadata[section] = kept
     return body | {"metadata": metadata}
 
 
-def copied(source: Object) -> Object:
-    """Of the metadata, only labels and annotations: no owner, finalizer or server's field."""
+def clone_of(source: Object) -> Object:
+    """Return what a clone takes from its source: no status, and of the metadata only labels and annotations."""
     metadata = {}
     for section in ("labels", "annotations"):
         entries = value_at(source, ("metadata", section), None) or {}
         metadata[section] = {
             key: text for key, text in entries.items() if key not in OBJECT_COPIES and not _NOT_COPIED.fullmatch(key)
         }
-    for name, text in (value_at(source, ("metadata", "annotations"), None) or {}).items():
+    for name, text in annotations(source).items():
         # The copy's values are transformed already, and it is Keyturn that sends them.
         if name.startswith(MARKER_PREFIX) and (marker := Marker.read(source, name)):
             metadata["annotations"][name] = marker._replace(writes=0).text(str(json.loads(text).get("rule")))
     return {key: value for key, value in source.items() if key != "status"} | {"metadata": metadata}
 
 
-def name_cycle(ancestors: Lineage, end: ObjectId | None = None) -> str:
+def describe_cycle(ancestors: Lineage, end: ObjectId | None = None) -> str:
+    """Return a sentence that names each step of a cycle. `end` is the ancestor that would have been replaced."""
     steps = [f"{identity} -> rule {rule}" for identity, rule in ancestors]
     return "a cycle was stopped: " + " -> ".join([*steps, str(end)] if end else steps) + ("" if end else " again")
 

@@ -1,37 +1,37 @@
-"""What a policy is asked about."""
+"""The question that policies are asked, and what their rules share while they answer it."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from keyturn.kube.metadata import labels
 from keyturn.kube.objects import Object
-from keyturn.policy.diff import value_at
+from keyturn.kube.resources import NAMESPACE
 from keyturn.policy.lookups import ApiAddress, Cluster, ClusterReader
-from keyturn.policy.objects import as_stored
+from keyturn.policy.objects import RBAC_VERSION, as_stored
 from keyturn.policy.results import ObjectId, RuleError
 from keyturn.values import Value
 
 # The user name of a service account is this, followed by `namespace:name`.
 SERVICE_ACCOUNT_PREFIX = "system:serviceaccount:"
-_RBAC = "rbac.authorization.k8s.io/v1"
 
 
 @dataclass(slots=True)
 class PolicyRequest:
-    """An AdmissionRequest. Objects hold values, so they stay out of the repr."""
+    """One operation on one object, as in an AdmissionRequest. Objects hold values, so the repr leaves them out."""
 
     # CREATE, UPDATE, DELETE or CONNECT.
     operation: str
-    # None for DELETE. Pass it whole: its managedFields tell who wrote a value.
+    # None for DELETE. It must be whole, as its managedFields tell who wrote a value.
     object: Object | None = field(repr=False)
     old_object: Object | None = field(default=None, repr=False)
-    # The AdmissionRequest's, for an object that does not name its own.
+    # The namespace of an object that does not name its own.
     namespace: str = ""
-    # userInfo: username, groups and the rest. None if unknown, and then a filter on subjects or roles is ignored.
+    # The userInfo of the request. If it is None, filters on subjects and roles are ignored.
     user: Object | None = None
-    # None has them read from the cluster, if a rule selects by them.
+    # If this is None and a rule selects by these labels, they are read from the cluster.
     namespace_labels: Mapping[str, str] | None = None
-    # `namespace:name` of the user's Roles, and the names of its ClusterRoles. None has them read from the cluster.
+    # The user's Roles, as `namespace:name`, and ClusterRoles. If both are None, they are read from the cluster.
     roles: list[str] | None = None
     cluster_roles: list[str] | None = None
     dry_run: bool = False
@@ -49,37 +49,43 @@ class PolicyRequest:
 
 
 class RequestState:
+    """What all rules share during one request: its objects as they would be stored, and the look-ups made so far."""
+
     def __init__(self, request: PolicyRequest, cluster: Cluster | None) -> None:
         self.request, self.cluster, self.namespace = request, cluster, request.namespace
         self.object = as_stored(request.subject, request.namespace)
         self.old = as_stored(request.old_object, request.namespace) if request.old_object else None
         self.identity = ObjectId.of(self.object)
+        # The answer to each look-up, so that all rules see the same objects.
         self.seen: dict[ApiAddress, Any] = {}
-        # The policies with `applyRules: One` that have had their one.
+        # The policies with `applyRules: One` of which a rule has been applied.
         self.finished: set[str] = set()
 
     def namespace_labels(self) -> Mapping[str, str]:
+        """Return the labels of the object's namespace. Raises RuleError if they cannot be looked up."""
         if self.identity.kind == "Namespace":
             name, found = self.identity.name, self.object
         elif self.request.namespace_labels is not None:
             return self.request.namespace_labels
         else:
             name = self.identity.namespace
-            namespace = ClusterReader(self.cluster, "", self.seen).get(ApiAddress("v1", "namespaces", "", name))
+            namespace = ClusterReader(self.cluster, "", self.seen).get(
+                ApiAddress(NAMESPACE.api_version, NAMESPACE.plural, "", name)
+            )
             if namespace is None:
                 raise RuleError(f"the rule selects by the labels of Namespace {name}, which was not found")
             found = namespace
-        return {"kubernetes.io/metadata.name": name, **(value_at(found, ("metadata", "labels"), None) or {})}
+        return {"kubernetes.io/metadata.name": name, **labels(found)}
 
     def roles(self) -> tuple[list[str], list[str]]:
-        """The user's Roles and ClusterRoles."""
+        """Return the user's Roles and ClusterRoles. Raises RuleError if the bindings cannot be looked up."""
         request, user = self.request, self.request.user
         if user is None or request.roles is not None or request.cluster_roles is not None:
             return request.roles or [], request.cluster_roles or []
         reader = ClusterReader(self.cluster, "", self.seen)
         roles, cluster_roles = [], []
         for resource in ("rolebindings", "clusterrolebindings"):
-            for binding in reader.list(ApiAddress(_RBAC, resource)):
+            for binding in reader.list(ApiAddress(RBAC_VERSION, resource)):
                 namespace, role = ObjectId.of(binding).namespace, binding["roleRef"]
                 if any(_is_user(subject, namespace, user) for subject in binding.get("subjects") or ()):
                     if role["kind"] == "Role":

@@ -1,32 +1,32 @@
-"""Kyverno's wildcards, and label selectors that may hold them."""
+"""Kyverno's wildcards, `*` and `?`, and the label selectors of a policy, which may hold them."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from keyturn.policy.jmespath import matches_glob
-from keyturn.policy.results import RuleError
 from keyturn.policy.syntax import PolicyNode
 
 _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
-_TERM = re.compile(r"\s*(!?)\s*([-\w./]+)\s*(?:(!=|==?)\s*([-\w.]*)|\s(in|notin)\s*\(([-\w.,\s]*)\))?\s*(?:,|$)")
 
 
 class Verbatim(str):
-    """Text from a value. Its `*` is a star and its `|` a bar, whatever it is compared with."""
+    """Text that came from a secret value. No character in it is a wildcard or an operator."""
 
     __slots__ = ()
 
 
 def has_wildcard(text: str) -> bool:
+    """Whether the text is a pattern that can match more than itself."""
     return ("*" in text or "?" in text) and not isinstance(text, Verbatim)
 
 
 def glob(pattern: str, text: str) -> bool:
+    """Whether the whole text matches the pattern."""
     return matches_glob(pattern, text) if has_wildcard(pattern) else pattern == text
 
 
 def has_entries(wanted: Mapping[str, Any], entries: Mapping[str, Any]) -> bool:
+    """Whether each wanted key and value, which may have wildcards, matches one of the labels or annotations."""
     return all(
         any(glob(key, name) and glob(str(value), text or "") for name, text in entries.items())
         for key, value in wanted.items()
@@ -34,6 +34,7 @@ def has_entries(wanted: Mapping[str, Any], entries: Mapping[str, Any]) -> bool:
 
 
 def check_selector(node: PolicyNode) -> PolicyNode:
+    """Return the field unchanged, or raise InputError if it is not a label selector."""
     node.allow("matchLabels", "matchExpressions")
     for key in node["matchLabels"].mapping():
         node["matchLabels"][key].text("")
@@ -46,29 +47,11 @@ def check_selector(node: PolicyNode) -> PolicyNode:
     return node
 
 
-def selects(selector: Mapping[str, Any], labels: Mapping[str, Any]) -> bool:
+def selects(selector: Mapping[str, Any], present: Mapping[str, Any]) -> bool:
+    """Whether an object whose labels are `present` meets a selector that `check_selector` has accepted."""
     for term in selector.get("matchExpressions") or ():
         operator, key = term["operator"], str(term["key"])
-        found = key in labels and ("Exist" in operator or labels[key] in (term.get("values") or ()))
+        found = key in present and ("Exist" in operator or present[key] in (term.get("values") or ()))
         if found == ("Not" in operator):
             return False
-    return has_entries(selector.get("matchLabels") or {}, labels)
-
-
-def parse_selector(text: str) -> dict[str, Any]:
-    """From the form that a URL has."""
-    terms, index = [], 0
-    while index < len(text):
-        found = _TERM.match(text, index)
-        if not found:
-            raise RuleError("the labelSelector is not valid")
-        negated, key, sign, value, word, listed = found.groups()
-        if sign or word:
-            values = [value] if sign else [each.strip() for each in listed.split(",")]
-            terms.append(
-                {"key": key, "operator": "NotIn" if (sign or word) in ("!=", "notin") else "In", "values": values}
-            )
-        else:
-            terms.append({"key": key, "operator": "DoesNotExist" if negated else "Exists"})
-        index = found.end()
-    return {"matchExpressions": terms}
+    return has_entries(selector.get("matchLabels") or {}, present)

@@ -1,4 +1,4 @@
-"""Reading a policy or a test file field by field, with errors that name the line."""
+"""Reading a policy or a test file field by field, so that each error names its file and line."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,8 +24,9 @@ _BUILT_IN = ("request", "serviceAccountName", "serviceAccountNamespace", "images
 
 @dataclass(slots=True)
 class RuleFacts:
-    """What compiling one rule found out about it."""
+    """What compiling one rule finds out about it. Each part of the rule adds what it knows."""
 
+    # The variables that the rule defines, and those that it reads, each with the first field that reads it.
     names: set[str] = field(default_factory=lambda: set(_BUILT_IN))
     used: dict[str, "PolicyNode"] = field(default_factory=dict)
     has_variables: bool = False
@@ -37,6 +38,7 @@ class RuleFacts:
     is_random: bool = False
 
     def check_names(self) -> None:
+        """Raise InputError if the rule reads a variable that nothing defines."""
         for name, node in self.used.items():
             if name not in self.names:
                 raise node.error(f"there is no variable {name}{did_you_mean(name, self.names)}")
@@ -44,7 +46,10 @@ class RuleFacts:
 
 @dataclass(frozen=True, slots=True)
 class PolicyNode:
-    """A field, which is false if it is absent or null."""
+    """One field of a document, which is false if it is absent or null.
+
+    The methods that read the field raise InputError if it is of the wrong type.
+    """
 
     value: Any
     document: Document
@@ -59,25 +64,30 @@ class PolicyNode:
 
     @property
     def location(self) -> Location:
+        """The file and line of the field."""
         return self.document.locate(*self.path)
 
-    def apart(self) -> "PolicyNode":
-        """The same field with facts of its own."""
+    def with_own_facts(self) -> "PolicyNode":
+        """Return the same field with empty facts, to compile a new rule from."""
         return PolicyNode(self.value, self.document, self.path)
 
-    def holding(self, value: Any) -> "PolicyNode":
+    def with_value(self, value: Any) -> "PolicyNode":
+        """Return a field at the same place with another value."""
         return PolicyNode(value, self.document, self.path, self.facts)
 
     def error(self, problem: str) -> InputError:
+        """Return an error that names the field and its line, for the caller to raise."""
         name = field_name(self.path[-1:] if self.path and isinstance(self.path[-1], str) else self.path[-2:])
         return InputError(f"{name}: {problem}" if name not in ("", "?") else problem, self.location)
 
     def mapping(self) -> dict[str, Any]:
+        """Return the field as a mapping, which is empty if the field is absent."""
         if not isinstance(self.value, dict | None):
             raise self.error("expected a mapping")
         return self.value or {}
 
     def allow(self, *names: str) -> "PolicyNode":
+        """Return the field unchanged, or raise InputError if it has a key that is not among `names`."""
         for name, value in self.mapping().items():
             if name in names or (name in _UNSUPPORTED and not value):
                 continue
@@ -87,12 +97,14 @@ class PolicyNode:
         return self
 
     def one_of(self, *names: str, default: str | None = None) -> str:
+        """Return which of these keys the field has. There must be exactly one, or none and a `default`."""
         given = [name for name in names if self[name]] or ([default] if default else [])
         if len(given) != 1:
             raise self.error(f"give exactly one of {', '.join(names)}")
         return given[0]
 
     def items(self) -> list["PolicyNode"]:
+        """Return the items of a list, or none if the field is absent."""
         if not isinstance(self.value, list | None):
             raise self.error("expected a list")
         return [
@@ -100,6 +112,7 @@ class PolicyNode:
         ]
 
     def text(self, default: str | None = None) -> str:
+        """Return the field as a string. Without a `default`, the field is required and may not be empty."""
         if self.value in (None, "") and default is not None:
             return default
         if not isinstance(self.value, str) or not self.value:
@@ -107,15 +120,17 @@ class PolicyNode:
         return self.value
 
     def texts(self) -> list[str]:
+        """Return the field as a list of strings."""
         return [item.text() for item in self.items()]
 
     def flag(self, default: bool) -> bool:
+        """Return the field as a boolean, or `default` if it is absent."""
         if not isinstance(self.value, bool | None):
             raise self.error("expected true or false")
         return default if self.value is None else self.value
 
     def choice(self, *choices: str, default: str | None = None) -> str:
-        """In any letter case."""
+        """Return the one of `choices` that the field spells, in any letter case."""
         text = self.text(default)
         for choice in (*choices, default):
             if choice is not None and choice.lower() == text.lower():

@@ -1,4 +1,4 @@
-"""The report of `keyturn test`."""
+"""The report of `keyturn test`, as text and as JSON."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +8,7 @@ from keyturn.report.terminal import coloured, counted, table
 
 
 def case_lines(cases: Sequence[CaseResult]) -> list[str]:
+    """Return a table of the cases, then the cause of each failure, and then the totals."""
     lines = table([(_verdict(case), f"{case.policy}/{case.rule}", case.resource, case.actual) for case in cases])
     for case in cases:
         if not case.is_ok:
@@ -19,6 +20,7 @@ def case_lines(cases: Sequence[CaseResult]) -> list[str]:
 
 
 def case_data(cases: Sequence[CaseResult]) -> dict[str, Any]:
+    """Return the cases and their totals, for `-o json`."""
     rows = [
         {
             "file": case.location.file,

@@ -1,4 +1,4 @@
-"""What the webhook counts. Labels come from the policies, never from a request, so their number is bounded."""
+"""The webhook's Prometheus metrics. Labels come from the policies and never from a request, so they are few."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -12,7 +12,9 @@ _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10)
 
 
 class WebhookMetrics:
-    def __init__(self, mounts: Iterable[Reloadable[Any]]) -> None:
+    """The metrics of one server, in a registry of their own."""
+
+    def __init__(self, reloadables: Iterable[Reloadable[Any]]) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         common: dict[str, Any] = {"namespace": "keyturn_webhook", "registry": self.registry}
@@ -21,10 +23,11 @@ class WebhookMetrics:
         )
         self._results = Counter("rule_results", "Verdicts of rules.", ["policy", "rule", "result"], **common)
         outdated = Gauge("reload_failing", "1 while changed files cannot be loaded.", ["files"], **common)
-        for mount in mounts:
-            outdated.labels(mount.name).set_function(mount.is_failing)
+        for reloadable in reloadables:
+            outdated.labels(reloadable.name).set_function(reloadable.is_failing)
 
     def observe(self, stage: str, outcome: str, seconds: float, results: Iterable[RuleResult] = ()) -> None:
+        """Count one request, and the result of each rule that matched it."""
         self._requests.labels(stage, outcome).observe(seconds)
         for result in results:
             self._results.labels(result.policy, result.rule, result.status).inc()

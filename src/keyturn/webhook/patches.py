@@ -7,6 +7,7 @@ from keyturn.go.encoding import equal
 
 
 def json_patch(old: Any, new: Any, path: str = "") -> Iterator[dict[str, Any]]:
+    """Yield the operations of RFC 6902 that turn `old` into `new`."""
     if old is new:
         return
     if isinstance(old, dict) and isinstance(new, dict):
@@ -29,7 +30,7 @@ def _below(path: str, key: str) -> str:
 
 
 def _list_patch(old: list[Any], new: list[Any], path: str) -> Iterator[dict[str, Any]]:
-    """An item put in or taken out leaves those after it alone."""
+    """Compare two lists from both ends, so that adding or removing an item does not rewrite those after it."""
     old_end, new_end = len(old), len(new)
     while old_end and new_end and equal(old[old_end - 1], new[new_end - 1]):
         old_end, new_end = old_end - 1, new_end - 1

@@ -1,4 +1,4 @@
-"""From an AdmissionReview to its answer."""
+"""Reading an AdmissionReview, running the policies on it, and writing the answer and the log entry."""
 
 import base64
 import logging
@@ -38,6 +38,7 @@ class AdmissionRequest(msgspec.Struct, rename="camel"):
 
     @property
     def subject(self) -> dict[str, Any]:
+        """The object that the request is about. For a deletion, that is the old one."""
         return self.object or self.old_object or {}
 
 
@@ -48,6 +49,8 @@ class _Review(msgspec.Struct, rename="camel"):
 
 
 class AdmissionResponse(msgspec.Struct):
+    """The encoded answer to one review, and what the metrics need to know about it."""
+
     body: bytes
     outcome: Literal["allowed", "patched", "denied"]
     results: list[RuleResult]
@@ -57,6 +60,7 @@ _DECODER = msgspec.json.Decoder(_Review)
 
 
 def read_review(body: bytes) -> AdmissionRequest:
+    """Return the request of an AdmissionReview. Raises InputError, which quotes nothing, for any other body."""
     try:
         return _DECODER.decode(body).request
     except (ValueError, msgspec.DecodeError, RecursionError):
@@ -67,6 +71,7 @@ def read_review(body: bytes) -> AdmissionRequest:
 def answer(
     stage: Endpoint, admission: AdmissionRequest, policies: Policies, cluster: Cluster | None
 ) -> AdmissionResponse:
+    """Run the rules of one stage, log the outcome and return the answer. This blocks while rules read the cluster."""
     request = PolicyRequest(
         admission.operation,
         admission.object,
@@ -96,7 +101,10 @@ def answer(
 
 
 def _lines(results: list[RuleResult]) -> list[str]:
-    """The API server drops a warning that holds a line break or a control character."""
+    """Return one plain line for each result.
+
+    The API server drops a warning with a line break or a control character.
+    """
     texts = [f"policy {each.policy}, rule {each.rule}: {each.message or each.status}" for each in results]
     lines = [" ".join("".join(c if c.isprintable() else " " for c in text).split()) for text in texts]
     rest = len(lines) - _RESULTS_SHOWN
@@ -104,7 +112,7 @@ def _lines(results: list[RuleResult]) -> list[str]:
 
 
 def _denial(results: list[RuleResult]) -> str:
-    """kubectl prints this after `denied the request: `."""
+    """Return the message that kubectl prints after `denied the request: `."""
     subject, lines = results[0].object, _lines(results)
     return f"{subject}: {lines[0]}" if len(lines) == 1 else "\n  ".join([f"{subject}:", *lines])
 

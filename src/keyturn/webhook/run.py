@@ -1,4 +1,4 @@
-"""The webhook's life: load, listen, follow the files, and drain."""
+"""The webhook's process: it loads its files, listens, reloads what changes, and drains when it is told to stop."""
 
 import asyncio
 import gc
@@ -26,8 +26,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class WebhookSettings:
+    """The flags of `keyturn webhook`."""
+
     policies: Sequence[Path]
-    # For a Policy that names none.
+    # The namespace of a Policy that names none.
     namespace: str
     tls: TlsFiles
     host: str | None
@@ -39,7 +41,7 @@ class WebhookSettings:
 
 
 async def serve(settings: WebhookSettings) -> None:
-    """Until SIGTERM or SIGINT. Raises KeyturnError if it cannot start."""
+    """Serve until SIGTERM or SIGINT. Raises KeyturnError if the server cannot start."""
     loop = asyncio.get_running_loop()
     signals: asyncio.Queue[signal.Signals] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -49,8 +51,8 @@ async def serve(settings: WebhookSettings) -> None:
         stack.push_async_callback(loader.close)
         policies = await asyncio.to_thread(Reloadable, "policies", loader.files, loader.load)
         certificate = Reloadable("certificate", settings.tls.paths, settings.tls.load)
-        for mount in (policies, certificate):
-            stack.callback(asyncio.create_task(mount.follow()).cancel)
+        for reloadable in (policies, certificate):
+            stack.callback(asyncio.create_task(reloadable.follow()).cancel)
         server = WebhookServer(policies, loader.cluster, WebhookMetrics((policies, certificate)))
         ports = {}
         if settings.status_port is not None:

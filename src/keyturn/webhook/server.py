@@ -1,4 +1,4 @@
-"""The HTTPS server: routes, limits, and an end that drops no request."""
+"""The webhook's HTTP side: its routes, its limits on size and time, and a shutdown that drops no request."""
 
 import asyncio
 import logging
@@ -35,27 +35,31 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Listener:
+    """An address to listen on."""
+
     # None for every address.
     host: str | None
     port: int
-    # Without TLS there are only health and metrics: a review holds values.
+    # A listener without TLS serves only health and metrics, since a review holds values.
     tls: ssl.SSLContext | None
 
 
 class WebhookServer:
+    """Answers reviews with the policies that are loaded at the time, and serves health and metrics."""
+
     def __init__(
         self, policies: Reloadable[Policies], cluster: Callable[[], Cluster | None], metrics: WebhookMetrics
     ) -> None:
         self._policies, self._cluster, self._metrics = policies, cluster, metrics
-        # Not the loop's own pool: its threads resolve names for the very look-ups that these wait for.
+        # The loop's own pool would not do, as its threads resolve names for the look-ups that these threads wait for.
         self._threads = ThreadPoolExecutor(_THREADS)
-        self._under_way = 0
+        self._in_flight = 0
         # Once set, readiness fails and each connection is closed after its answer.
         self.is_draining = False
 
     @asynccontextmanager
     async def listening(self, listener: Listener) -> AsyncIterator[int]:
-        """Gives the port. Leaving waits for the requests under way."""
+        """Listen while the context lasts, and give the port. Leaving it waits for the requests in flight."""
         handler: Callable[[web.BaseRequest], Awaitable[web.Response]] = self._route if listener.tls else self._status
         runner = web.ServerRunner(web.Server(handler, access_log=None, auto_decompress=False), shutdown_timeout=1)
         await runner.setup()
@@ -73,7 +77,7 @@ class WebhookServer:
             # aiohttp's own shutdown stops reading, which would strand a request whose body is still arriving.
             with suppress(TimeoutError):
                 async with asyncio.timeout(REQUEST_SECONDS):
-                    while self._under_way:
+                    while self._in_flight:
                         await asyncio.sleep(0.02)
         finally:
             await runner.cleanup()
@@ -83,7 +87,7 @@ class WebhookServer:
         if stage is None:
             return await self._status(request)
         started = time.perf_counter()
-        self._under_way += 1
+        self._in_flight += 1
         try:
             answered = await self._review(stage, request)
         except _Refusal as refusal:
@@ -94,13 +98,13 @@ class WebhookServer:
             self._metrics.observe(stage, answered.outcome, time.perf_counter() - started, answered.results)
             response = web.Response(body=answered.body, content_type="application/json")
         finally:
-            self._under_way -= 1
+            self._in_flight -= 1
         if self.is_draining:
             response.force_close()
         return response
 
     async def _review(self, stage: Endpoint, request: web.BaseRequest) -> AdmissionResponse:
-        """A failure is an HTTP error and no verdict, so that the registration's failurePolicy decides."""
+        """Answer one review. A failure is an HTTP error and no verdict, so the registration's failurePolicy decides."""
         if request.method != "POST":
             raise _Refusal(HTTPStatus.METHOD_NOT_ALLOWED, "send an AdmissionReview by POST")
         body = await _read_body(request)
@@ -134,6 +138,8 @@ class WebhookServer:
 
 
 class _Refusal(Exception):
+    """A request gets an HTTP error. The reason is logged, so it must quote nothing from the request."""
+
     def __init__(self, status: HTTPStatus, reason: str) -> None:
         super().__init__(reason)
         self.status = status

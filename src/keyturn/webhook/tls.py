@@ -1,4 +1,4 @@
-"""The server's certificate."""
+"""The server's certificate, which can be replaced while the server runs."""
 
 import ssl
 from collections.abc import Callable
@@ -11,15 +11,19 @@ from keyturn.manifests.files import read_text
 
 @dataclass(frozen=True)
 class TlsFiles:
+    """The PEM files for TLS."""
+
     certificate: Path
     key: Path
     # If given, a caller must show a certificate that this authority signed.
     client_authority: Path | None = None
 
     def paths(self) -> list[Path]:
+        """Return the files that were given."""
         return [path for path in (self.certificate, self.key, self.client_authority) if path]
 
     def load(self) -> ssl.SSLContext:
+        """Return a server context from the files. Raises InputError that names the file at fault."""
         # OpenSSL does not say which file it could not open.
         for path in self.paths():
             read_text(path)
@@ -44,9 +48,9 @@ class TlsFiles:
 
 
 def reloading_context(current: Callable[[], ssl.SSLContext]) -> ssl.SSLContext:
-    """A context for the listener, which hands each new connection to the newest one.
+    """Return a context for the listener, which hands each new connection to the newest context.
 
-    Loading into the context in use would not do: a certificate with the wrong key would break it.
+    Loading into the context in use would not do, as a certificate with the wrong key would break it.
     """
     listening = current()
 

@@ -143,7 +143,7 @@ def test_targets_among_the_inputs_are_patched():
 def test_a_policy_patches_only_its_own_namespace():
     cluster = InMemoryCluster([secret("copy-1", "app"), secret("copy-2", "b")])
     found = patch_existing(policies(TARGETS, namespace="app"), PolicyRequest("CREATE", secret(key="k")), cluster)
-    assert [(patch.after["metadata"]["name"], patch.settled) for patch in found.patches] == [("copy-1", True)]
+    assert [(patch.after["metadata"]["name"], patch.is_idempotent) for patch in found.patches] == [("copy-1", True)]
 
 
 ELSEWHERE = "{{ request.object.metadata.labels.to }}"

@@ -1,4 +1,4 @@
-"""`keyturn test`."""
+"""`keyturn test`, which runs the test files of policies."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""`keyturn webhook`."""
+"""`keyturn webhook`, which runs policies at admission."""
 
 from pathlib import Path
 

@@ -1,6 +1,6 @@
-"""What a trigger's turn reads, and the watches that give it another turn when any of that changes.
+"""Tracking what each trigger's rules read and generated, so that a change of any of it queues the trigger again.
 
-Watches keep metadata only. Reads go to the API server, so that nothing is pruned on the word of a cache.
+Watches keep only metadata. Reads go to the API server, so that nothing is pruned on the word of a cache.
 """
 
 import asyncio
@@ -21,11 +21,14 @@ from keyturn.policy import ownership
 from keyturn.policy.lookups import ApiAddress
 from keyturn.policy.results import ObjectId
 
+# Chooses objects of a collection by their metadata.
 Wanted: TypeAlias = Callable[[Object], bool]
 _T = TypeVar("_T")
 
 
 class DependencyTracker:
+    """Reads objects on behalf of triggers, and calls `enqueue` for a trigger when one of its objects changes."""
+
     def __init__(self, manager: Manager, enqueue: Callable[[ObjectId], None]) -> None:
         self.manager, self.client = manager, manager.client
         self.resources = Discovery(manager.client)
@@ -34,11 +37,11 @@ class DependencyTracker:
         # For each object or collection, the triggers that read it and the part of it that they chose.
         self._readers: dict[ApiAddress, dict[ObjectId, list[Wanted | None]]] = defaultdict(dict)
         self._reads: dict[ObjectId, set[ApiAddress]] = defaultdict(set)
-        # By trigger, what bears its marker and of which rule. The marker is checked again before anything is pruned.
+        # For each trigger, the objects whose lineage names it, and their rules. Pruning checks the lineage again.
         self._generated: dict[ObjectId, dict[ObjectId, str]] = defaultdict(dict)
 
     def watch(self, resource: Resource, namespace: str = "") -> Cache:
-        """Of the controller's namespaces, or of `namespace` if that is not among them."""
+        """Watch a kind in the controller's namespaces, or in `namespace` if that is not among them."""
         territory = self.manager.territory
         is_outside = namespace and territory.namespaces and namespace not in territory.namespaces
         watched = Watched(resource, metadata_only=True)
@@ -51,36 +54,42 @@ class DependencyTracker:
         return cache
 
     def covers(self, identity: ObjectId) -> bool:
-        """What has no namespace is the business of a controller that is not confined to some."""
+        """Whether this controller may act on the object. One that is confined to some namespaces covers only those."""
         namespace = identity.name if identity[:2] == ("v1", "Namespace") else identity.namespace
         return self.manager.covers(namespace) if namespace else not self.manager.territory.namespaces
 
     def generated_for(self, trigger: ObjectId) -> dict[ObjectId, str]:
+        """Return the objects whose lineage names this trigger, each with the full name of its rule."""
         return dict(self._generated.get(trigger, {}))
 
     def triggers_with_generated(self) -> list[ObjectId]:
+        """Return the triggers that some object was generated for, whether or not they still exist."""
         return list(self._generated)
 
     def forget(self, trigger: ObjectId) -> None:
+        """Drop the record of what a trigger has read, before it is reconciled anew."""
         for address in self._reads.pop(trigger, ()):
             del self._readers[address][trigger]
             if not self._readers[address]:
                 del self._readers[address]
 
     async def resource(self, api_version: str, kind: str) -> Resource:
+        """Look a kind up on the API server. Raises KeyturnError if the server has no such kind."""
         return await self.resources.require(api_version, kind)
 
     async def get(self, reader: ObjectId, address: ApiAddress) -> Object | None:
-        """`address.resource` may be a kind."""
-        await self._depend(reader, address, None)
+        """Read one object for the trigger `reader`. `address.resource` may be a kind or a plural."""
+        await self._add_dependency(reader, address, None)
         return await self.resources.get(*address)
 
     async def items(self, reader: ObjectId, address: ApiAddress) -> Sequence[Object]:
-        await self._depend(reader, address, None)
+        """Read a collection for the trigger `reader`."""
+        await self._add_dependency(reader, address, None)
         return await self.resources.list(*address[:3])
 
     async def index(self, reader: ObjectId, address: ApiAddress, wanted: Wanted) -> Sequence[ApiAddress]:
-        resource = await self._depend(reader, address, wanted)
+        """Return the addresses of the `wanted` objects of a collection. The trigger depends on those alone."""
+        resource = await self._add_dependency(reader, address, wanted)
         is_everywhere = resource.namespaced and not address.namespace
         chosen = []
         for namespace in (is_everywhere and self.manager.territory.namespaces) or [address.namespace]:
@@ -93,8 +102,8 @@ class DependencyTracker:
             chosen += found
         return [address._replace(namespace=each.namespace, name=each.name) for each in chosen]
 
-    async def _depend(self, reader: ObjectId, address: ApiAddress, wanted: Wanted | None) -> Resource:
-        """The watch runs before the read is made, so that no change falls between the two."""
+    async def _add_dependency(self, reader: ObjectId, address: ApiAddress, wanted: Wanted | None) -> Resource:
+        """Record a read. The watch is running before the read is made, so that no change falls between the two."""
         resource = await self.resource(*address[:2])
         await self.watch(resource, address.namespace).synced()
         address = address._replace(resource=resource.plural)
@@ -122,7 +131,7 @@ class DependencyTracker:
 
 
 class TrackedLookups:
-    """The engine's view of the world during one trigger's turn. It blocks, so the engine runs in a thread."""
+    """The engine's `Cluster` during one reconciliation. Its methods block, so the engine must run in a thread."""
 
     def __init__(self, tracker: DependencyTracker, trigger: ObjectId) -> None:
         self._tracker, self._trigger = tracker, trigger
@@ -133,16 +142,19 @@ class TrackedLookups:
         self._lists: dict[ApiAddress, Sequence[Object]] = {}
 
     def get(self, api_version: str, resource: str, namespace: str, name: str) -> Object | None:
+        """Return one object, or None. The same call gives the same answer for the whole reconciliation."""
         if (address := ApiAddress(api_version, resource, namespace, name)) not in self._objects:
             self._objects[address] = self._wait(self._tracker.get(self._trigger, address))
         return self._objects[address]
 
     def list(self, api_version: str, resource: str, namespace: str) -> Sequence[Object]:
+        """Return a collection. The same call gives the same answer for the whole reconciliation."""
         if (address := ApiAddress(api_version, resource, namespace)) not in self._lists:
             self._lists[address] = self._wait(self._tracker.items(self._trigger, address))
         return self._lists[address]
 
     def index(self, address: ApiAddress, wanted: Wanted) -> Sequence[ApiAddress]:
+        """Return the addresses of the objects in a collection that are `wanted`."""
         return self._wait(self._tracker.index(self._trigger, address, wanted))
 
     def _wait(self, call: Coroutine[Any, Any, _T]) -> _T:

@@ -1,20 +1,24 @@
-"""Generate rules: make each desired object, keep it in step, and prune what was made and is no longer desired."""
+"""Writing what generate rules ask for: creating each object, keeping it in step, and pruning it once it is unwanted."""
 
 import asyncio
 from collections.abc import Collection
 from contextlib import suppress
 
-from prometheus_client import Counter
-
 from keyturn.cluster.errors import Conflict, NotFound
 from keyturn.controller.policies.dependencies import TrackedLookups
-from keyturn.controller.policies.reconciliation import Reconciliation
+from keyturn.controller.policies.reconciliation import (
+    CONFLICT_RETRY_SECONDS,
+    LOOKUP_RETRY_SECONDS,
+    WRITES,
+    Reconciliation,
+)
 from keyturn.controller.writing import Refused, plan_write, write
 from keyturn.delivery import Altered
 from keyturn.errors import KeyturnError
 from keyturn.kube.data import DATA_FIELDS
 from keyturn.kube.live_object import LiveObject
-from keyturn.kube.managed_fields import FieldManager
+from keyturn.kube.managed_fields import FieldManager, managed_fields
+from keyturn.kube.metadata import is_terminating
 from keyturn.kube.objects import Object
 from keyturn.kube.refs import ref_of
 from keyturn.kube.well_known import STATE_SECRET
@@ -27,12 +31,12 @@ from keyturn.policy.request import PolicyRequest
 from keyturn.policy.results import ObjectId
 from keyturn.policy.rules import Policies, PolicyRule
 
-WRITES = Counter("keyturn_policy_writes", "Objects that rules changed", ["action"])
 _OPTIONS = Options(adopt=True, prune=True, manager=FieldManager.GENERATE)
 _REFUSED_SECONDS = 60
 
 
 async def sync_generated(reconciliation: Reconciliation, rules: Collection[PolicyRule], *, may_prune: bool) -> None:
+    """Bring the objects that these rules generate for the trigger up to date. Problems go to `reconciliation`."""
     if reconciliation.body is None:
         sets = [DesiredSet(rule, reconciliation.trigger) for rule in rules]
     else:
@@ -45,7 +49,7 @@ async def sync_generated(reconciliation: Reconciliation, rules: Collection[Polic
         reconciliation.record_errors(generation)
         reconciliation.problems += generation.cycles + problems
         if lookups.has_failed:
-            reconciliation.requeue_after(5)
+            reconciliation.requeue_after(LOOKUP_RETRY_SECONDS)
     for desired in sets:
         wanted = {ObjectId.of(body): body for body in desired.objects}
         if desired.synchronize and desired.complete and may_prune:
@@ -57,7 +61,7 @@ async def sync_generated(reconciliation: Reconciliation, rules: Collection[Polic
             try:
                 await _sync_object(reconciliation, desired, identity, wanted.get(identity))
             except Conflict:
-                reconciliation.requeue_after(0.2)
+                reconciliation.requeue_after(CONFLICT_RETRY_SECONDS)
             except Refused as refused:
                 reconciliation.fail(f"rule {desired.rule.full_name}: {refused.message}", _REFUSED_SECONDS)
             except KeyturnError as error:
@@ -67,20 +71,21 @@ async def sync_generated(reconciliation: Reconciliation, rules: Collection[Polic
 async def _sync_object(
     reconciliation: Reconciliation, desired: DesiredSet, identity: ObjectId, body: Object | None
 ) -> None:
-    """With no `body`, the object is to go."""
+    """Create or update one object, or delete it if `body` is None. An object that another made is never changed."""
     tracker = reconciliation.tracker
-    # A cloneList with no selector takes it in, and each namespace has its own.
+    # A cloneList with no selector would copy the state Secret, and each namespace must have its own.
     if (identity.kind, identity.name) == ("Secret", STATE_SECRET):
         return
     live = await tracker.get(reconciliation.trigger, ApiAddress(*identity))
     # `render --policy` leaves the same markers, on objects that are then another tool's to keep and to delete.
-    is_own = live and desired.owns(live) and FieldManager.GENERATE in _managers(live)
+    is_own = live and desired.owns(live) and any(entry.name == FieldManager.GENERATE for entry in managed_fields(live))
     if live and not is_own:
         if body and desired.synchronize:
             raise Refused(f"{identity} exists, and the controller did not make it for this rule and trigger")
         return
     is_kept = live and body and not desired.synchronize
-    if is_kept or not (live or body) or (live and live["metadata"].get("deletionTimestamp")):
+    is_gone_already = not live and not body
+    if is_kept or is_gone_already or (live and is_terminating(live)):
         return
     try:
         is_data = identity.api_version == "v1" and identity.kind in DATA_FIELDS
@@ -89,7 +94,7 @@ async def _sync_object(
         await _await_namespace(reconciliation, identity.namespace)
         raise
     except Altered:
-        # The write may have landed, and its echo would bring the next.
+        # The write may have landed, and its watch event would set off another one.
         reconciliation.limiter.note(identity)
         raise
     if is_written:
@@ -103,7 +108,7 @@ async def _sync_object(
 async def _write_data(
     reconciliation: Reconciliation, desired: DesiredSet, live: Object | None, body: Object | None
 ) -> bool:
-    """With the record of its keys, and the refusals that protect its consumers."""
+    """Write a Secret or ConfigMap through a plan, which protects its consumers. Return whether anything changed."""
     identity, client = ObjectId.of(body or live or {}), reconciliation.tracker.client
     named = {"apiVersion": "v1", "kind": identity.kind, "metadata": {"name": identity.name}}
     (wanted,) = desired_objects([Document(body or named, desired.rule.location, absent=not body)], identity.namespace)
@@ -118,6 +123,7 @@ async def _write_data(
 async def _write_other(
     reconciliation: Reconciliation, _desired: DesiredSet, live: Object | None, body: Object | None
 ) -> bool:
+    """Write an object of any other kind by server-side apply. Return whether anything changed."""
     identity, client = ObjectId.of(body or live or {}), reconciliation.tracker.client
     resource = await reconciliation.tracker.resource(*identity[:2])
     if not reconciliation.may_write(identity):
@@ -126,7 +132,7 @@ async def _write_other(
         with suppress(NotFound):
             await client.delete(resource.ref(*identity[2:]), (live or {})["metadata"]["uid"], resource)
         return True
-    # No object has version 1, so that apply creates or fails.
+    # No object has version 1, so an apply with that version either creates the object or fails.
     pinned = body | {
         "metadata": body["metadata"] | {"resourceVersion": live["metadata"]["resourceVersion"] if live else "1"}
     }
@@ -138,13 +144,9 @@ async def _write_other(
 
 
 async def _await_namespace(reconciliation: Reconciliation, namespace: str) -> None:
-    """Without the right to see namespaces, a retry finds it."""
+    """Reconcile again when the namespace appears. If namespaces may not be read, the usual retry finds it."""
     with suppress(KeyturnError):
         if namespace and await reconciliation.tracker.get(
             reconciliation.trigger, ApiAddress("v1", "namespaces", "", namespace)
         ):
             reconciliation.requeue_after(1)
-
-
-def _managers(body: Object) -> set[str]:
-    return {entry.get("manager", "") for entry in body["metadata"].get("managedFields") or ()}

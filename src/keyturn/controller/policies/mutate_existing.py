@@ -1,12 +1,19 @@
-"""Mutate-existing rules. A target notes which version of a trigger it was patched for, so each patches it once."""
+"""Writing the patches that mutate-existing rules ask for.
+
+An annotation on each target says which version of the trigger it was patched for, so each version patches it once.
+"""
 
 import asyncio
 from collections.abc import Sequence
 
 from keyturn.cluster.errors import Conflict, NotFound
 from keyturn.controller.policies.dependencies import TrackedLookups
-from keyturn.controller.policies.generate import WRITES
-from keyturn.controller.policies.reconciliation import Reconciliation
+from keyturn.controller.policies.reconciliation import (
+    CONFLICT_RETRY_SECONDS,
+    LOOKUP_RETRY_SECONDS,
+    WRITES,
+    Reconciliation,
+)
 from keyturn.controller.policies.rules import covers_existing, digest
 from keyturn.errors import KeyturnError
 from keyturn.kube.managed_fields import FieldManager
@@ -21,7 +28,7 @@ _MARKER = "patched.keyturn.dev/"
 
 
 async def patch_targets(reconciliation: Reconciliation, rules: Sequence[PolicyRule]) -> None:
-    """`rules` are of one policy."""
+    """Patch the targets of these rules, which must all be of one policy. Problems go to `reconciliation`."""
     assert reconciliation.body is not None
     tracker, policy = reconciliation.tracker, rules[0].policy.name
     request = PolicyRequest(
@@ -31,10 +38,11 @@ async def patch_targets(reconciliation: Reconciliation, rules: Sequence[PolicyRu
     found = await asyncio.to_thread(patch_existing, Policies(rules), request, lookups)
     reconciliation.record_errors(found)
     if lookups.has_failed:
-        # A part of the work would leave the marker of the whole.
-        reconciliation.requeue_after(5)
+        # Writing some of the patches would mark their targets as done for all of them.
+        reconciliation.requeue_after(LOOKUP_RETRY_SECONDS)
         return
     marker = _MARKER + digest(policy, *reconciliation.trigger)
+    # The marker has three words: a digest of the trigger and the rules, the time of the change, and its version.
     edition = digest(reconciliation.body["metadata"]["uid"], *(rule.text for rule in rules if covers_existing(rule)))
     version = f"{edition} {reconciliation.changed:.0f} {reconciliation.body['metadata']['resourceVersion']}"
     for patch in found.patches:
@@ -45,14 +53,14 @@ async def patch_targets(reconciliation: Reconciliation, rules: Sequence[PolicyRu
             or not reconciliation.may_write(target)
         ):
             continue
-        if not patch.settled and (wait := reconciliation.changed + 1 - reconciliation.read_at) > 0:
-            # Changes are told apart by the second, so this one's must have ended.
+        if not patch.is_idempotent and (wait := reconciliation.changed + 1 - reconciliation.read_at) > 0:
+            # The times of changes are in whole seconds, so wait until the second of this change has ended.
             reconciliation.requeue_after(min(wait, 2))
             continue
         try:
             await _write(reconciliation, patch, {marker: version})
         except (Conflict, NotFound):
-            reconciliation.requeue_after(0.2)
+            reconciliation.requeue_after(CONFLICT_RETRY_SECONDS)
         except KeyturnError as error:
             reconciliation.fail(f"policy {policy}: {error.message}")
         else:
@@ -62,9 +70,12 @@ async def patch_targets(reconciliation: Reconciliation, rules: Sequence[PolicyRu
 
 
 def _is_done(reconciliation: Reconciliation, patch: TargetPatch, marker: str, version: str) -> bool:
-    """A patch that would change the target again and again waits for an edit: Keyturn's own records are none."""
+    """Whether the target has been patched for this version of the trigger.
+
+    For a patch that is not idempotent, only an edit makes a new version, and a write of Keyturn's own records does not.
+    """
     marked, wanted = annotations(patch.before).get(marker, "").split(), version.split()
-    if patch.settled:
+    if patch.is_idempotent:
         return marked == wanted
     if ObjectId.of(patch.before) == reconciliation.trigger and marked[1:] and marked[1].isdecimal():
         # The patch may have taken the last writer's only field, and with it the time of that edit.
@@ -84,7 +95,7 @@ async def _write(reconciliation: Reconciliation, patch: TargetPatch, marks: Obje
 
 
 def _merge_patch(before: Object, after: Object) -> Object:
-    """RFC 7386."""
+    """Return the JSON merge patch (RFC 7386) that turns `before` into `after`."""
     patch: Object = dict.fromkeys(before.keys() - after.keys())
     for name, new in after.items():
         if (old := before.get(name)) != new:

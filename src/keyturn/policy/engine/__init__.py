@@ -1,4 +1,9 @@
-"""x"""
+"""Running compiled rules on one request.
+
+`mutate` and `validate` are the two rounds of admission. `generate` and `patch_existing` say what a trigger asks of
+other objects, and leave the writing to their caller. A rule that cannot be evaluated gives an error result, so none of
+these functions raises for a bad object.
+"""
 
 from keyturn.policy.engine.admission import mutate, validate
 from keyturn.policy.engine.generate import DesiredSet, Generation, generate

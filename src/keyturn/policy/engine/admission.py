@@ -1,6 +1,6 @@
-"""One request through the mutate and validate rules.
+"""Admission: one request through the mutate and validate rules.
 
-Without a cluster, a rule that needs a look-up gives an error result. None of these functions raises for a bad object.
+Without a cluster, a rule that needs a look-up gives an error result.
 """
 
 from dataclasses import replace
@@ -15,7 +15,7 @@ from keyturn.policy.request import PolicyRequest, RequestState
 from keyturn.policy.results import PolicyReview, RuleError, RuleResult, RuleStatus
 from keyturn.policy.rules import Mutation, Policies, Validation
 
-_UNMET = "preconditions not met"
+_PRECONDITIONS_UNMET = "preconditions not met"
 
 
 def review(policies: Policies, request: PolicyRequest, cluster: Cluster | None = None) -> PolicyReview:
@@ -26,22 +26,24 @@ def review(policies: Policies, request: PolicyRequest, cluster: Cluster | None =
 
 
 def mutate(policies: Policies, request: PolicyRequest, cluster: Cluster | None = None) -> PolicyReview:
-    """Each rule sees what the earlier ones made. Calling this again on its own result changes nothing."""
+    """Run the mutate rules, each on the result of those before it. Running them on their own result changes nothing."""
     rules = policies.select("mutate", request.subject)
     if not rules or request.object is None or request.operation not in ("CREATE", "UPDATE"):
         return PolicyReview(request.object)
     state = RequestState(request, cluster)
     body = state.object
-    once = IdempotenceGuard(state)
+    idempotence = IdempotenceGuard(state)
     results = []
     for rule in applicable_rules(state, rules):
         run = RuleRun(state, rule, body)
         try:
             if not run.matches():
                 continue
-            after = once.apply(run, _patched)
+            after = idempotence.apply(run, _apply_mutation)
             if after is None or after is body:
-                results.append(run.result(RuleStatus.SKIP, _UNMET if after is None else "nothing to change"))
+                results.append(
+                    run.result(RuleStatus.SKIP, _PRECONDITIONS_UNMET if after is None else "nothing to change")
+                )
             else:
                 results.append(run.result(RuleStatus.PASS))
                 body = after
@@ -49,11 +51,13 @@ def mutate(policies: Policies, request: PolicyRequest, cluster: Cluster | None =
             results.append(run.failure(error))
     if body is state.object:
         return PolicyReview(request.object, results=results)
-    return PolicyReview(as_written(once.mark(body, _patched), request.object, state.namespace), results=results)
+    return PolicyReview(
+        as_written(idempotence.mark(body, _apply_mutation), request.object, state.namespace), results=results
+    )
 
 
 def validate(policies: Policies, request: PolicyRequest, cluster: Cluster | None = None) -> PolicyReview:
-    """Judges the object as it is: no annotation on it changes the verdict."""
+    """Run the validate rules on the object as it is. No marker on it changes a verdict."""
     rules = policies.select("validate", request.subject)
     if not rules:
         return PolicyReview(request.object)
@@ -63,14 +67,14 @@ def validate(policies: Policies, request: PolicyRequest, cluster: Cluster | None
         run = RuleRun(state, rule, state.object)
         try:
             if run.matches():
-                results.append(_validated(run))
+                results.append(_apply_validation(run))
         except KeyturnError as error:
             results.append(run.failure(error))
     return PolicyReview(request.object, results=results)
 
 
-def _patched(run: RuleRun) -> Object | None:
-    """None if the preconditions do not hold."""
+def _apply_mutation(run: RuleRun) -> Object | None:
+    """Return the patched object, or None if the preconditions do not hold."""
     scope = run.enter()
     if scope is None:
         return None
@@ -83,10 +87,10 @@ def _patched(run: RuleRun) -> Object | None:
     return run.with_view(after)
 
 
-def _validated(run: RuleRun) -> RuleResult:
+def _apply_validation(run: RuleRun) -> RuleResult:
     action = run.rule.action
     assert isinstance(action, Validation)
-    status, message = _judged(run, action)
+    status, message = _judge(run, action)
     if status is not RuleStatus.FAIL or not run.is_enforced():
         return run.result(status, message)
     if action.allows_existing and run.state.request.operation == "UPDATE" and _failed_before(run, action):
@@ -94,14 +98,15 @@ def _validated(run: RuleRun) -> RuleResult:
     return run.result(status, message, denies=True)
 
 
-def _judged(run: RuleRun, action: Validation) -> tuple[RuleStatus, str]:
+def _judge(run: RuleRun, action: Validation) -> tuple[RuleStatus, str]:
     scope = run.enter()
     if scope is None:
-        return RuleStatus.SKIP, _UNMET
+        return RuleStatus.SKIP, _PRECONDITIONS_UNMET
     return action.judge(scope, None if run.state.request.operation == "DELETE" else run.view)
 
 
 def _failed_before(run: RuleRun, action: Validation) -> bool:
+    """Whether the stored object, which this request would replace, fails the rule too."""
     request = run.state.request
     if request.old_object is None:
         return False
@@ -110,6 +115,6 @@ def _failed_before(run: RuleRun, action: Validation) -> bool:
     )
     earlier = RuleRun(state, run.rule, state.object)
     try:
-        return earlier.matches() and _judged(earlier, action)[0] is RuleStatus.FAIL
+        return earlier.matches() and _judge(earlier, action)[0] is RuleStatus.FAIL
     except RuleError:
         return False

@@ -1,9 +1,11 @@
-"""Keeping a transform from being applied to its own result.
+"""Keeping a mutate rule from transforming its own result.
 
-A rule that would change its own result leaves a marker: an annotation that names those fields, and holds nothing
-derived from their values. On a later request the rule leaves a field alone if
-- the request vouches for it, by bringing the marker along with the value; or
-- it is as stored, and the rule would only be working on its own result.
+A rule that adds a prefix would add it again at every update. So each rule is tried on the final object too, and if it
+would change some fields again, it leaves a marker that names them. On a later request the rule leaves a field alone in
+two cases:
+
+- The request claims that the field is transformed, by sending a marker along with the value.
+- The field is as stored, and the rule would only be working on its own result.
 """
 
 import json
@@ -16,44 +18,55 @@ from keyturn.kube.objects import Object
 from keyturn.policy.diff import NamedPath, copy_fields, differences, value_at
 from keyturn.policy.engine.rule_run import RuleRun
 from keyturn.policy.jmespath import replay
-from keyturn.policy.markers import ANNOTATIONS, Marker, marker_name
+from keyturn.policy.markers import ANNOTATIONS, Marker, marker_name, with_marker
 from keyturn.policy.request import RequestState
 
+# Applies a rule, and returns the patched object, or None if the preconditions do not hold.
 Patcher: TypeAlias = Callable[[RuleRun], Object | None]
 
 
-class _Turn(NamedTuple):
+class _Application(NamedTuple):
     run: RuleRun
-    # The fields that the rule changed, and those that the request vouched for.
+    # The fields that the rule changed, and those that the request claims are transformed already.
     changed: list[NamedPath]
-    vouched: frozenset[NamedPath]
+    claimed: frozenset[NamedPath]
 
 
 class IdempotenceGuard:
-    """Serves one request. Paths are those of a rule's view."""
+    """Applies the mutate rules of one request, and then marks the result. Paths are those of a rule's view."""
 
     def __init__(self, state: RequestState) -> None:
         self._state = state
-        self._turns: list[_Turn] = []
+        self._applications: list[_Application] = []
 
     def apply(self, run: RuleRun, patcher: Patcher) -> Object | None:
-        """What `patcher` makes, but for the fields that are not to be transformed again."""
-        if not run.rule.may_compound:
+        """Return what `patcher` makes, without its changes to fields that are transformed already."""
+        if not run.rule.may_change_own_result:
             return patcher(run)
         state, name = self._state, marker_name(run.rule.full_name)
         sent, old = run.view_of(state.object), state.old and run.view_of(state.old)
-        brought, stored = Marker.read(sent, name), Marker.read(old, name)
-        vouched = brought.fields if brought and self._vouches(run, brought, stored, name) else frozenset()
+        sent_marker, stored_marker = Marker.read(sent, name), Marker.read(old, name)
+        claimed = (
+            sent_marker.fields
+            if sent_marker and self._is_claim_credible(run, sent_marker, stored_marker, name)
+            else frozenset()
+        )
         # An earlier rule may have reset a field, and then it is raw again.
-        kept = {path for path in vouched if value_at(run.view, path) == value_at(sent, path)}
-        marked = {path for path in (stored.fields if stored else ()) if value_at(run.view, path) == value_at(old, path)}
-        turn = _Turn(run, [], vouched)
-        self._turns.append(turn)
+        kept = {path for path in claimed if value_at(run.view, path) == value_at(sent, path)}
+        marked = {
+            path
+            for path in (stored_marker.fields if stored_marker else ())
+            if value_at(run.view, path) == value_at(old, path)
+        }
+        application = _Application(run, [], claimed)
+        self._applications.append(application)
         try:
             body = patcher(run)
         except KeyturnError:
-            # Decoding twice fails, and so does renaming a key twice.
-            if (vouched and kept == vouched) or (stored and stored.fields and marked == stored.fields):
+            # A rule may fail on its own result, as one that decodes a value or renames a key does.
+            is_as_claimed = claimed and kept == claimed
+            is_as_stored = stored_marker and stored_marker.fields and marked == stored_marker.fields
+            if is_as_claimed or is_as_stored:
                 return run.body
             raise
         if body is None or body is run.body:
@@ -65,58 +78,61 @@ class IdempotenceGuard:
                 path for path in changed if path not in kept and value_at(run.view, path) == value_at(old, path)
             ]
             kept |= self._own_results(run, after, unchanged, marked, patcher)
-        if held := [path for path in changed if path in kept]:
-            # What comes out the same without these fields is set and not transformed, so no marker stands in its way.
-            without = _trial(run, copy_fields(run.view, {}, held), patcher)
+        if protected := [path for path in changed if path in kept]:
+            # A field that comes out the same without its present value is set, not transformed. Markers allow that.
+            without = _trial(run, copy_fields(run.view, {}, protected), patcher)
             kept -= {
                 path
-                for path in held
+                for path in protected
                 if without is not None and value_at(without, path) == value_at(after, path) != REMOVE
             }
-        turn.changed.extend(path for path in changed if path not in kept)
-        if len(turn.changed) == len(changed):
+        application.changed.extend(path for path in changed if path not in kept)
+        if len(application.changed) == len(changed):
             return body
-        return run.with_view(copy_fields(run.view, after, turn.changed)) if turn.changed else run.body
+        return run.with_view(copy_fields(run.view, after, application.changed)) if application.changed else run.body
 
     def mark(self, body: Object, patcher: Patcher) -> Object:
-        """The final object, with the marker of each rule that would change it again."""
+        """Return the final object with the marker of each rule that would change it again."""
         state = self._state
-        for run, changed, vouched in self._turns:
+        for run, changed, claimed in self._applications:
             final, name = run.on(body), marker_name(run.rule.full_name)
             again = _trial(final, final.view, patcher)
             fields = set(changed if again is None else differences(final.view, again))
-            if fields and again and run.rule.reads_clock and _trial(final, again, patcher) == again:
-                # The clock moved on, and no more than that.
+            only_time_passed = fields and again and run.rule.reads_clock and _trial(final, again, patcher) == again
+            if only_time_passed:
                 continue
             old = state.old and run.view_of(state.old)
-            stored = Marker.read(old, name)
-            if any(not old or value_at(final.view, path) != value_at(old, path) for path in fields - vouched):
-                earlier = [each for each in (stored, Marker.read(final.view, name)) if each]
+            stored_marker = Marker.read(old, name)
+            has_new_value = any(
+                not old or value_at(final.view, path) != value_at(old, path) for path in fields - claimed
+            )
+            if has_new_value:
+                earlier = [each for each in (stored_marker, Marker.read(final.view, name)) if each]
                 count = 0 if state.request.offline else max((each.writes for each in earlier), default=0) + 1
                 text = Marker(frozenset(fields), count).text(run.rule.full_name)
-            elif stored and fields and not Marker.read(final.view, name):
-                # A replace dropped it. With it back, sending the same raw value again writes nothing.
+            elif stored_marker and fields and not Marker.read(final.view, name):
+                # A replace dropped the marker. Put it back, so that sending the same raw value again writes nothing.
                 text = value_at(old, (*ANNOTATIONS, name))
             else:
                 continue
-            source = {"metadata": {"annotations": {name: text}}}
-            body = final.with_view(copy_fields(final.view, source, [(*ANNOTATIONS, name)]))
+            body = final.with_view(with_marker(final.view, name, text))
         return body
 
-    def _vouches(self, run: RuleRun, brought: Marker, stored: Marker | None, name: str) -> bool:
-        if brought != stored:
+    def _is_claim_credible(self, run: RuleRun, sent_marker: Marker, stored_marker: Marker | None, name: str) -> bool:
+        """Whether the sender put the marker in this request, and did not just carry over the stored one."""
+        if sent_marker != stored_marker:
             return True
         # An offline marker is the same with every value, and a patch carries it along unasked. So it counts only if
         # whoever wrote this request's changes is also its owner.
         state = self._state
         entries = value_at(state.object, ("metadata", "managedFields"), None)
-        if brought.writes or not isinstance(entries, list):
+        if sent_marker.writes or not isinstance(entries, list):
             return False
         owned = [value_at(entry, ("fieldsV1",), None) for entry in entries]
-        owned = [fields for fields in owned if _has(fields, (*run.prefix, *ANNOTATIONS, name))]
+        owned = [fields for fields in owned if _owns(fields, (*run.prefix, *ANNOTATIONS, name))]
         written = [path for path in differences(state.old, state.object) if path[:1] != ("metadata",)]
-        written += [(*run.prefix, *path) for path in brought.fields if self._is_new(run, path)]
-        return any(_has(fields, path) for fields in owned for path in written)
+        written += [(*run.prefix, *path) for path in sent_marker.fields if self._is_new(run, path)]
+        return any(_owns(fields, path) for fields in owned for path in written)
 
     def _is_new(self, run: RuleRun, path: NamedPath) -> bool:
         return bool(
@@ -126,7 +142,7 @@ class IdempotenceGuard:
     def _own_results(
         self, run: RuleRun, after: Object, unchanged: list[NamedPath], marked: set[NamedPath], patcher: Patcher
     ) -> set[NamedPath]:
-        """Of the stored fields that the rule would change, those that it would change only for what they hold."""
+        """Return those of the `unchanged` fields in which the rule would only transform its own earlier result."""
         found = set()
         if self._state.old and not marked.isdisjoint(unchanged):
             before = _trial(run, run.view_of(self._state.old), patcher)
@@ -143,18 +159,18 @@ class IdempotenceGuard:
 
 
 def _trial(run: RuleRun, view: Object, patcher: Patcher) -> Object | None:
-    """What the rule would make of `view`, or None if it would break."""
+    """Return what the rule would make of `view`, or None if it could not be evaluated."""
     trial = run if view is run.view else run.on(run.with_view(view))
     try:
-        with replay.anew():
+        with replay.with_new_draws():
             body = patcher(trial)
     except KeyturnError:
         return None
     return trial.view if body is None else trial.view_of(body)
 
 
-def _has(fields: Any, path: NamedPath) -> bool:
-    """Whether a set in managedFields' format holds a field."""
+def _owns(fields: Any, path: NamedPath) -> bool:
+    """Whether a set of fields, in the format of managedFields, holds this path."""
     for step in path:
         if not isinstance(fields, dict):
             return False

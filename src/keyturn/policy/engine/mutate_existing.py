@@ -1,4 +1,4 @@
-"""Mutate rules with `targets`: a trigger changes other objects."""
+"""Running mutate-existing rules, to find the patches that one trigger asks for in other objects."""
 
 from dataclasses import dataclass, field
 
@@ -14,16 +14,19 @@ from keyturn.policy.variables import VariableScope
 
 @dataclass(slots=True)
 class TargetPatch:
-    """Write `after` on the condition of `before`'s resourceVersion."""
+    """A change to one target. `after` must be written on the condition of `before`'s resourceVersion."""
 
     before: Object = field(repr=False)
     after: Object = field(repr=False)
-    # Asking again would change nothing more. If not, ask once for each change of the trigger, and never on a resync.
-    settled: bool
+    # Whether applying the rules to `after` would change nothing more. A patch that is not idempotent must be written
+    # once for each change of the trigger, and never on a resync.
+    is_idempotent: bool
 
 
 @dataclass(slots=True)
 class TargetPatches(RuleResults):
+    """What the mutate-existing rules ask for one trigger. The results are about the targets."""
+
     # One for each target that changes, with the work of all rules.
     patches: list[TargetPatch] = field(default_factory=list)
 
@@ -31,7 +34,7 @@ class TargetPatches(RuleResults):
 def patch_existing(
     policies: Policies, request: PolicyRequest, cluster: Cluster | None = None, *, targets: Cluster | None = None
 ) -> TargetPatches:
-    """Results are about the targets, which are sought in `targets`, or else in `cluster`."""
+    """Return the patches that the rules ask for. Targets are sought in `targets`, or else in `cluster`."""
     found = TargetPatches()
     rules = policies.select("targets", request.subject)
     if not rules:
@@ -55,7 +58,7 @@ def patch_existing(
             continue
         for preconditions, target in chosen:
             identity = ObjectId.of(target)
-            patch = patches.setdefault(identity, TargetPatch(target, target, settled=True))
+            patch = patches.setdefault(identity, TargetPatch(target, target, is_idempotent=True))
             try:
                 after = rule.action.patched(scope, preconditions, patch.after, rule.text)
             except KeyturnError as error:
@@ -66,12 +69,12 @@ def patch_existing(
             )
             if after is not patch.after:
                 patch.after = after
-                patch.settled &= not rule.is_volatile and _is_settled(run, scope, preconditions, after)
+                patch.is_idempotent &= not rule.is_nondeterministic and _is_idempotent(run, scope, preconditions, after)
     found.patches = [patch for patch in patches.values() if patch.after != patch.before]
     return found
 
 
-def _is_settled(run: RuleRun, scope: VariableScope, preconditions: Preconditions, body: Object) -> bool:
+def _is_idempotent(run: RuleRun, scope: VariableScope, preconditions: Preconditions, body: Object) -> bool:
     assert isinstance(run.rule.action, Targets)
     try:
         return run.rule.action.patched(scope, preconditions, body, run.rule.text) is body

@@ -1,4 +1,4 @@
-"""Find the function that a call names, or say what the call should have been."""
+"""Checking a call when its expression is compiled, and suggesting the right call for a wrong one."""
 
 import difflib
 import re
@@ -26,7 +26,10 @@ _KNOWN_AS = {
 
 
 def find_function(name: str, arguments: list[dict[str, Any]]) -> Function:
-    """`arguments` are nodes of the syntax tree."""
+    """Return the function that a call names. `arguments` are nodes of the syntax tree.
+
+    Raises InputError for an unknown name, a wrong number of arguments, or a literal of the wrong type.
+    """
     if name in _REFUSED:
         raise InputError(f"the function {name} is not supported: {_REFUSED[name]}")
     found = FUNCTIONS.get(name)

@@ -1,4 +1,4 @@
-"""A certificate or a certificate request, as the JSON of Go's crypto/x509 types."""
+"""`x509_decode`: a certificate or a certificate request, with the fields that Go's crypto/x509 gives it in JSON."""
 
 import base64
 import re
@@ -47,7 +47,7 @@ _USAGES = (
 
 
 def decode(pem: bytes) -> dict[str, Any]:
-    """The first block of a chain."""
+    """Return the fields of the first certificate or request in the text. Raises ArgumentError if there is none."""
     label = re.search(rb"-----BEGIN ([^-]*)-----", pem)
     try:
         if label and label[1] == b"CERTIFICATE":

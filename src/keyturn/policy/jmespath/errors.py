@@ -1,4 +1,4 @@
-"""Why an expression had no result. No message holds anything from the data."""
+"""The reasons why an expression can have no result. No message holds anything from the data."""
 
 from keyturn.errors import InputError
 
@@ -8,7 +8,7 @@ class ExpressionError(InputError):
 
 
 class UnknownKeyError(ExpressionError):
-    """`key` is as the expression spells it."""
+    """The data lacks a key. `key` is spelled as in the expression."""
 
     def __init__(self, key: str) -> None:
         super().__init__(f"there is no key {key!r}; where it may be absent, give a default with || ''")
@@ -16,4 +16,4 @@ class UnknownKeyError(ExpressionError):
 
 
 class ArgumentError(Exception):
-    """Raised inside a function, whose name the caller adds."""
+    """A function cannot use its arguments. `Function.call` adds the function's name to the message."""

@@ -1,4 +1,4 @@
-"""An expression, parsed and checked once."""
+"""Compiling an expression, with messages that say how to mend the usual mistakes."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,7 +15,7 @@ _CHAINS = ("subexpression", "index_expression", "pipe", "projection", "value_pro
 
 
 class Expression:
-    """`tree` is the jmespath library's syntax tree. `roots` are the top-level names read, with `@` for the whole."""
+    """A compiled expression. `roots` are the top-level names that it reads, with `@` for the whole of its data."""
 
     __slots__ = ("_run", "roots", "text", "tree")
 
@@ -27,9 +27,10 @@ class Expression:
         self.roots = frozenset(_roots(tree)) - {"null"}
 
     def search(self, data: Any) -> Any:
-        """Raises ExpressionError. Any Mapping serves as an object, and what it raises, but for KeyError, passes.
+        """Return the result of the expression on `data`. Raises ExpressionError if the data does not fit.
 
-        The result may share parts with `data` and with later results, so copy it before changing it.
+        Any Mapping serves as an object, and its errors pass through, except for KeyError. The result may share parts
+        with `data` and with later results, so copy it before changing it.
         """
         try:
             return self._run(data)
@@ -38,7 +39,7 @@ class Expression:
 
 
 def compile(text: str) -> Expression:
-    """Raises InputError for bad syntax or a call that cannot be right."""
+    """Compile an expression. Raises InputError for bad syntax, or for a call that cannot be right."""
     try:
         return Expression(text, jmespath.compile(text).parsed)
     except jmespath.exceptions.EmptyExpressionError:

@@ -1,7 +1,7 @@
-"""Turn a syntax tree into a Python function.
+"""Turning the syntax tree of an expression into a Python function.
 
-The library's own interpreter reads a missing key as null. In Kyverno it is an error along a plain path, and on the
-right of &&, and null everywhere else.
+The library's own interpreter reads a missing key as null. In Kyverno it is an error along a plain path and on the right
+of &&, and null everywhere else.
 """
 
 import operator
@@ -22,10 +22,12 @@ _ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": o
 
 
 def build(node: SyntaxNode) -> Evaluator:
+    """Return a function that evaluates the node on a value."""
     return _BUILDERS[node["type"]](node)
 
 
 def _or_null(node: SyntaxNode, forgiven: type[ExpressionError] = UnknownKeyError) -> Evaluator:
+    """Do as `build`, but have the function return null in place of raising `forgiven`."""
     step = build(node)
 
     def run(value: Any) -> Any:
@@ -146,7 +148,7 @@ def _flatten(node: SyntaxNode) -> Evaluator:
 
 
 def _bounded(value: Any) -> Any:
-    """Not an ExpressionError, which a projection around it would take for null."""
+    """Check a result's size. The error is no ExpressionError, which a projection around it would take for null."""
     if size_of(value) > MAX_SIZE:
         raise InputError(TOO_LARGE)
     return value

@@ -1,4 +1,4 @@
-"""A bound on results that can be far larger than what they are made of."""
+"""The limit on the size of a result, since a short expression can make one that is far larger than its input."""
 
 from typing import Any
 
@@ -13,12 +13,16 @@ ITEM_SIZE = 64
 
 
 def check_size(length: int) -> None:
+    """Raise ArgumentError if text of this length would be over the limit."""
     if length > MAX_SIZE:
         raise ArgumentError(TOO_LARGE)
 
 
 def size_of(value: Any) -> int:
-    """As if written out. A part that stands in many places counts in each, and is measured once."""
+    """Return about how large the value is when written out.
+
+    A shared part counts in each place, but is measured once.
+    """
     known: dict[int, int] = {}
 
     def size(node: Any) -> int:

@@ -1,4 +1,4 @@
-"""Kubernetes' quantities, such as 1.5Gi and 100m, held exactly."""
+"""Kubernetes' quantities, such as 1.5Gi and 100m, read and written without rounding errors."""
 
 import math
 import re
@@ -15,13 +15,15 @@ _NANO = 10**9
 
 
 class Quantity(NamedTuple):
+    """An exact amount, and the kind of suffix that it is written with."""
+
     amount: Fraction
     style: Literal["binary", "decimal", "exponent"]
     # The decimal places that Kubernetes stores it with, which is how far a division is carried.
     places: int = 0
 
     def __str__(self) -> str:
-        """The canonical form."""
+        """Return the canonical form, as Kubernetes prints it."""
         if not self.amount:
             return "0"
         if self.style == "binary" and self.amount.denominator == 1 and abs(self.amount) >= 1024:
@@ -40,7 +42,7 @@ class Quantity(NamedTuple):
 
 
 def parse_quantity(text: str) -> Quantity | None:
-    """None if it is not one."""
+    """Return the quantity that the text spells, or None if it is not one."""
     if not (found := _QUANTITY.fullmatch(text)):
         return None
     sign, whole, fraction, exponent, suffix = (part or "" for part in found.groups())

@@ -1,4 +1,7 @@
-"""The table of functions. Each declares its call as the manual shows it, and arguments are checked against that."""
+"""The table of functions, and the conversions of numbers that they share.
+
+Each function declares its call as the manual shows it, and arguments are checked against that declaration.
+"""
 
 import json
 import math
@@ -16,7 +19,7 @@ from keyturn.policy.jmespath.limits import check_size
 
 _Body = TypeVar("_Body", bound=Callable[..., Any])
 NUMBERS = (int, float)
-TYPE_NAMES: dict[type, str] = {
+_TYPE_NAMES: dict[type, str] = {
     str: "string",
     int: "number",
     float: "number",
@@ -26,17 +29,20 @@ TYPE_NAMES: dict[type, str] = {
     NoneType: "null",
     FunctionType: "&expression",
 }
-_VALUES = frozenset(TYPE_NAMES.values()) - {"&expression"}
+_VALUES = frozenset(_TYPE_NAMES.values()) - {"&expression"}
 
 
 def type_name(value: Any) -> str:
-    return TYPE_NAMES.get(type(value)) or next(
-        (name for kind, name in TYPE_NAMES.items() if isinstance(value, kind)), "object"
+    """Return JMESPath's name for the type of a value."""
+    return _TYPE_NAMES.get(type(value)) or next(
+        (name for kind, name in _TYPE_NAMES.items() if isinstance(value, kind)), "object"
     )
 
 
 @dataclass(frozen=True, slots=True)
 class Function:
+    """One function that expressions can call."""
+
     name: str
     # Each parameter's name, and the types that it takes.
     parameters: tuple[tuple[str, frozenset[str]], ...]
@@ -45,12 +51,15 @@ class Function:
 
     @property
     def usage(self) -> str:
+        """The call as a message shows it, such as `truncate(text, length)`."""
         return f"{self.name}({', '.join(name for name, _ in self.parameters)}{', ...' * self.variadic})"
 
     def takes(self, count: int) -> bool:
+        """Whether the function accepts this many arguments."""
         return count >= len(self.parameters) if self.variadic else count == len(self.parameters)
 
     def mismatch(self, index: int, found: str) -> str | None:
+        """Say why an argument of the type `found` does not fit at this position. Return None if it fits."""
         name, types = self.parameters[min(index, len(self.parameters) - 1)]
         if found in types:
             return None
@@ -58,6 +67,7 @@ class Function:
         return f"{self.usage}: {name} must be {wanted}, not {found}"
 
     def call(self, arguments: Sequence[Any]) -> Any:
+        """Check the arguments and return the result. Raises ExpressionError, whose message quotes no argument."""
         for index, argument in enumerate(arguments):
             if problem := self.mismatch(index, type_name(argument)):
                 raise ExpressionError(problem + " (is a key missing?)" * (argument is None))
@@ -74,7 +84,7 @@ class Function:
 
 
 def _whole_runes(value: Any) -> Any:
-    """Raw bytes that were joined may now spell a character, and must then count as one."""
+    """Decode a string anew. Raw bytes that were joined may now spell a character, and must count as one."""
     return from_bytes(to_bytes(value)) if isinstance(value, str) and not value.isascii() else value
 
 
@@ -82,7 +92,10 @@ FUNCTIONS: dict[str, Function] = {}
 
 
 def function(signature: str) -> Callable[[_Body], _Body]:
-    """Register under a signature such as `truncate(text, length: number)`. A parameter with no type is a string."""
+    """Return a decorator that registers a function under a signature such as `truncate(text, length: number)`.
+
+    A parameter with no type is a string.
+    """
 
     def register(body: _Body) -> _Body:
         name, *declared = re.findall(r"[^(),]+", signature.replace(" ", ""))
@@ -97,14 +110,17 @@ def function(signature: str) -> Callable[[_Body], _Body]:
 
 
 def number(value: float) -> Any:
-    """Go has only float64 here. Whole ones become int, so that they print as Go prints them."""
+    """Return a computed number, as an int if it is whole so that it prints as in Go.
+
+    Raises ArgumentError if infinite.
+    """
     if not math.isfinite(value):
         raise ArgumentError("the result is not a finite number")
     return as_json(value)
 
 
 def scalar_text(value: Any) -> str:
-    """A string, number or boolean as text. Kyverno rounds a number to float32 here; every digit is kept."""
+    """Return a string, number or boolean as text. Every digit is kept, though Kyverno rounds to float32 here."""
     if isinstance(value, str):
         return value
     if isinstance(value, float):

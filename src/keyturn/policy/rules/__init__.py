@@ -1,4 +1,9 @@
-"""x"""
+"""Compiled rules, and the parts that they are made of.
+
+A `PolicyRule` has a `Selection` of objects, `Preconditions`, and one action: a `Mutation`, a `Validation`, a
+`Generator` or `Targets`. Each part checks its own fields when it is built. None changes afterwards, so threads may
+share them. `policy.engine` runs them.
+"""
 
 from keyturn.policy.rules.conditions import Preconditions
 from keyturn.policy.rules.generator import Generator, MissingSourceError

@@ -1,4 +1,4 @@
-"""What stands before a rule's work: conditions, context with preconditions, and foreach."""
+"""The parts of a rule that decide whether its action runs, and how often: conditions, preconditions and foreach."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,6 +21,8 @@ MAX_ELEMENTS = 20_000
 
 
 class RuleCondition:
+    """One comparison of a `key` with a `value`."""
+
     def __init__(self, node: PolicyNode) -> None:
         node.allow("key", "operator", "value", "message")
         self._key, self._value = compile_tree(node["key"]), compile_tree(node["value"])
@@ -28,17 +30,20 @@ class RuleCondition:
         self.message = TextField(node["message"], "")
 
     def holds(self, scope: VariableScope) -> bool:
+        """Whether the comparison is true with these variables."""
         return self._test(to_compare(self._key, scope), to_compare(self._value, scope))
 
 
 class Conditions:
+    """The `any` and `all` lists of a `preconditions` or a `deny`. A bare list means `all`."""
+
     def __init__(self, node: PolicyNode) -> None:
         is_list = isinstance(node.value, list)
         self._all = [RuleCondition(each) for each in (node if is_list else node.allow("any", "all")["all"]).items()]
         self._any = [RuleCondition(each) for each in node["any"].items()] if not is_list and node["any"] else None
 
     def met(self, scope: VariableScope) -> list[RuleCondition] | None:
-        """The conditions that made the whole true, or None if it is false."""
+        """Return the conditions that made the whole true, or None if it is false."""
         found = []
         if self._any is not None:
             first = next((condition for condition in self._any if condition.holds(scope)), None)
@@ -49,14 +54,14 @@ class Conditions:
 
 
 class Preconditions:
-    """The `context` and `preconditions` of a rule, a target or a foreach."""
+    """The `preconditions` of a rule, a target or a foreach, together with the `context` that they may read."""
 
     def __init__(self, node: PolicyNode) -> None:
         self._context = [compile_entry(entry) for entry in node["context"].items()]
         self._preconditions = Conditions(node["preconditions"]) if node["preconditions"] else None
 
     def enter(self, scope: VariableScope) -> VariableScope | None:
-        """With the context's variables. None if the preconditions do not hold."""
+        """Return the scope with the context's variables, or None if the preconditions do not hold."""
         for name, source in self._context:
             if name not in scope.given:
                 scope = scope.bind(name, source)
@@ -64,43 +69,49 @@ class Preconditions:
 
 
 class Foreach:
-    """One entry of a foreach, `depth` loops down."""
+    """One entry of a `foreach`. `depth` is the number of loops around it, which names its variable `elementN`."""
 
     def __init__(self, node: PolicyNode, depth: int) -> None:
         text = node["list"].text()
         parts = parse_field(node["list"], text)
-        # The list is an expression without braces, but they are an easy slip.
+        # The list is an expression without braces. Users often write them all the same, so they are accepted.
         self._list = Query(parts[0].parts if len(parts) == 1 and not isinstance(parts[0], str) else parts, node["list"])
         self._elements, self._indices = ((name, f"{name}{depth}") for name in ("element", "elementIndex"))
         node.facts.names.update(self._elements, self._indices)
         self._descending = node["order"].choice("Ascending", "Descending", default="") == "Descending"
         self._preconditions = Preconditions(node)
 
-    def scopes(self, scope: VariableScope, *, forgiving: bool = False) -> Iterator[VariableScope]:
-        """One for each element that meets the preconditions. If `forgiving`, a key that they miss leaves it out."""
-        lists = {False: self._listed(scope)}
+    def scopes(self, scope: VariableScope, *, skip_unresolved: bool = False) -> Iterator[VariableScope]:
+        """Yield a scope for each element that meets the preconditions.
+
+        With `skip_unresolved`, an element is left out if the preconditions name a key that it lacks. Otherwise that is
+        an error.
+        """
+        real = self._listed(scope)
+        # A message reads the element again from the redacted list, which is made only if one asks for it.
+        lists = {False: real}
 
         def element(index: int) -> Callable[[VariableScope], Any]:
             def source(outer: VariableScope) -> Any:
-                if outer.is_masked not in lists:
-                    lists[outer.is_masked] = self._listed(outer)
-                if index >= len(lists[outer.is_masked]):
+                if outer.is_redacted not in lists:
+                    lists[outer.is_redacted] = self._listed(outer)
+                if index >= len(lists[outer.is_redacted]):
                     raise RuleError("the element comes from a value")
-                return lists[outer.is_masked][index]
+                return lists[outer.is_redacted][index]
 
             return source
 
-        indices = range(len(lists[False]))
+        indices = range(len(real))
         for index in reversed(indices) if self._descending else indices:
-            if next(scope.turns) > MAX_ELEMENTS:
+            if next(scope.element_count) > MAX_ELEMENTS:
                 raise RuleError(f"foreach goes through more than the limit of {MAX_ELEMENTS:,} elements")
-            if lists[False][index] is None:
+            if real[index] is None:
                 continue
             sources = dict.fromkeys(self._elements, element(index)) | dict.fromkeys(self._indices, _constant(index))
             try:
                 inner = self._preconditions.enter(scope.within(sources))
             except UnresolvedVariableError:
-                if not forgiving:
+                if not skip_unresolved:
                     raise
                 continue
             if inner is not None:

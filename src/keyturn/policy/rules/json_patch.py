@@ -1,4 +1,8 @@
-"""patchesJson6902. Kyverno pastes variables into its text and then parses; here it is parsed first, at load."""
+"""`patchesJson6902`: a JSON patch, written as YAML inside a string.
+
+Kyverno pastes variables into that text and then parses it. Keyturn parses it first, at load, with a token in place of
+each variable, so that a value cannot add an operation.
+"""
 
 import re
 from typing import Any, NamedTuple
@@ -43,7 +47,7 @@ class _Pointer:
         self.source = "".join(part if isinstance(part, str) else f"{{{{ {part.source} }}}}" for part in self._parts)
 
     def steps(self, scope: VariableScope) -> list[str]:
-        """A slash that a variable brings stays in its step, unless the variable begins the path."""
+        """Return the steps of the path. A slash in a variable stays in its step, unless the variable comes first."""
         text = ""
         for part in self._parts:
             piece = part if isinstance(part, str) else as_text(part.run(scope))
@@ -61,7 +65,10 @@ class _Operation(NamedTuple):
 
 
 class JsonPatch:
-    """Looser than the RFC, as Kyverno's is: add makes parents, removing what is absent is fine, -1 is the last item."""
+    """A compiled patch, which is looser than the RFC in the ways that Kyverno's is.
+
+    `add` makes missing parents, removing an absent field is no error, and the index -1 is the last item.
+    """
 
     def __init__(self, node: PolicyNode) -> None:
         node.facts.has_json_patch = True
@@ -80,6 +87,7 @@ class JsonPatch:
         self._operations = [self._operation(item) for item in root.items]
 
     def apply(self, body: Object, scope: VariableScope) -> Any:
+        """Return the patched object, or `body` itself if nothing changes. Raises RuleError if an operation fails."""
         result = body
         for operation in self._operations:
             try:
@@ -128,7 +136,7 @@ def _run(operation: _Operation, body: Any, scope: VariableScope) -> Any:
             raise LookupError
         return _put(_put(body, origin, REMOVE, inserts=False) if verb == "move" else body, steps, value, inserts=True)
     present = _get(body, steps)
-    value = operation.value.render(scope.at(present))
+    value = operation.value.render(scope.with_current(present))
     if verb == "test":
         if not equal(None if present is REMOVE else present, value):
             raise RuleError(f"test {operation.path.source}: the field has another value")
@@ -150,6 +158,7 @@ def _get(node: Any, steps: list[str]) -> Any:
 
 
 def _put(node: Any, steps: list[str], value: Any, *, inserts: bool) -> Any:
+    """Return a copy of `node` with `value` at `steps`. With `inserts`, a list grows and no item is replaced."""
     step, rest = steps[0], steps[1:]
     if node is None or node is REMOVE:
         node = [] if step in ("-", "0", "-1") else {}

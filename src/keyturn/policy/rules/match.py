@@ -1,4 +1,4 @@
-"""`match` and `exclude`."""
+"""A rule's `match` and `exclude`, which choose objects by their kind, metadata and requester."""
 
 import re
 from typing import NamedTuple
@@ -9,11 +9,13 @@ from keyturn.policy.selectors import check_selector, glob, has_entries, selects
 from keyturn.policy.syntax import PolicyNode
 
 _OPERATIONS = ("CREATE", "UPDATE", "DELETE", "CONNECT")
-_WHO = ("subjects", "roles", "clusterRoles")
+_USER_FIELDS = ("subjects", "roles", "clusterRoles")
 _VERSION = re.compile(r"v\d+(?:(?:alpha|beta)\d+)?|\*")
 
 
 class _Kind(NamedTuple):
+    """One entry of `resources.kinds`. Each part may have wildcards."""
+
     group: str
     version: str
     kind: str
@@ -34,6 +36,8 @@ class _Kind(NamedTuple):
 
 
 class _Filter:
+    """One entry of `any` or `all`. An object fits if it meets every criterion that the entry gives."""
+
     def __init__(self, node: PolicyNode) -> None:
         resources = node["resources"].allow(
             "kinds", "name", "names", "namespaces", "annotations", "selector", "namespaceSelector", "operations"
@@ -56,8 +60,8 @@ class _Filter:
             if kind == "ServiceAccount":
                 name = f"{SERVICE_ACCOUNT_PREFIX}{subject['namespace'].text()}:{name}"
             (self.groups if kind == "Group" else self.users).append(name)
-        self.asks_who = any(node[name].value for name in _WHO)
-        self.is_empty = not self.asks_who and not any(resources.mapping().values())
+        self.filters_by_user = any(node[name].value for name in _USER_FIELDS)
+        self.is_empty = not self.filters_by_user and not any(resources.mapping().values())
 
     def fits(self, state: "RequestState", body: Object, api_version: str, kind: str) -> bool:
         if self.kinds and not any(each.fits(api_version, kind) for each in self.kinds):
@@ -72,7 +76,7 @@ class _Filter:
             and (not self.namespaces or any(glob(each, namespace) for each in self.namespaces))
             and (not self.annotations or has_entries(self.annotations, metadata.get("annotations") or {}))
             and (self.selector is None or selects(self.selector, metadata.get("labels") or {}))
-            and (not self.asks_who or self._fits_user(state))
+            and (not self.filters_by_user or self._fits_user(state))
             and (
                 self.namespace_selector is None
                 or (bool(namespace) and selects(self.namespace_selector, state.namespace_labels()))
@@ -93,26 +97,30 @@ class _Filter:
 
 
 def _filters(node: PolicyNode) -> tuple[list[_Filter], bool]:
-    """The filters, and whether all must fit."""
-    node.allow("any", "all", "resources", *_WHO)
+    """Return the filters of a `match` or `exclude`, and whether all of them must fit."""
+    node.allow("any", "all", "resources", *_USER_FIELDS)
     lists = [name for name in ("any", "all") if node[name].value]
-    bare = _Filter(node.holding({key: value for key, value in node.mapping().items() if key not in ("any", "all")}))
+    bare = _Filter(node.with_value({key: value for key, value in node.mapping().items() if key not in ("any", "all")}))
     if len(lists) + (not bare.is_empty) > 1:
         raise node.error("give any, all or one bare filter, and not several of these")
-    filters = [_Filter(each.allow("resources", *_WHO)) for each in node[lists[0]].items()] if lists else [bare]
+    filters = [_Filter(each.allow("resources", *_USER_FIELDS)) for each in node[lists[0]].items()] if lists else [bare]
     return [each for each in filters if not each.is_empty], lists == ["all"]
 
 
 class Selection:
+    """The objects that a rule is about: those that fit `match` and do not fit `exclude`."""
+
     def __init__(self, match: PolicyNode, exclude: PolicyNode) -> None:
         self._match, self._match_all = _filters(match)
         self._exclude, self._exclude_all = _filters(exclude)
         if not any(each.kinds for each in self._match):
             raise match.error("name at least one kind, under resources.kinds")
         filters = self._match + self._exclude
+        # Namespace labels and role bindings are not in a request, and have to be looked up.
         self.reads_cluster = any(f.namespace_selector is not None or f.roles or f.cluster_roles for f in filters)
         self.names_deletion = any("DELETE" in each.operations for each in self._match)
         self.names_pods = any(kind.kind == "Pod" for each in self._match for kind in each.kinds)
+        # A filter on a Pod's own name, labels or annotations would mean something else on its controller.
         self.suits_controllers = not any(
             each.names
             or each.annotations
@@ -122,15 +130,18 @@ class Selection:
         )
 
     def may_match(self, kind: str) -> bool:
+        """Whether any object of this kind could be selected."""
         fits = (not each.kinds or any(glob(one.kind, kind) for one in each.kinds) for each in self._match)
         return all(fits) if self._match_all else any(fits)
 
     def matches(self, state: "RequestState", body: Object, api_version: str, kind: str) -> bool:
+        """Whether the object is selected, taken as one of this kind. Raises RuleError if a look-up fails."""
         if not (all if self._match_all else any)(each.fits(state, body, api_version, kind) for each in self._match):
             return False
         # Nobody is excluded for who they are when that is not known.
-        is_known = state.request.user is not None
+        is_user_known = state.request.user is not None
         excluded = (
-            (is_known or not each.asks_who) and each.fits(state, body, api_version, kind) for each in self._exclude
+            (is_user_known or not each.filters_by_user) and each.fits(state, body, api_version, kind)
+            for each in self._exclude
         )
         return not (self._exclude and (all if self._exclude_all else any)(excluded))

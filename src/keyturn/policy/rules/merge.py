@@ -1,10 +1,13 @@
-"""patchStrategicMerge with anchors. Data is patched as data, and whatever the patch leaves alone is shared."""
+"""`patchStrategicMerge`: Kubernetes' strategic merge patch, with Kyverno's anchors.
+
+`+(key)` adds a key only if it is missing. `(key)` and `<(key)` are conditions, as in `patterns`.
+"""
 
 from typing import Any
 
 from keyturn.go.encoding import equal
 from keyturn.kube.fields import REMOVE
-from keyturn.kube.objects import Object
+from keyturn.kube.objects import Object, group_of
 from keyturn.policy.results import RuleError
 from keyturn.policy.rules.patterns import has_anchor, match_pattern
 from keyturn.policy.variables import (
@@ -43,15 +46,17 @@ class _UnmetGlobally(Exception):
 
 
 def strategic_merge(patch: Tree, body: Object, scope: VariableScope) -> Any:
-    group = str(body.get("apiVersion")).rpartition("/")[0]
+    """Return the patched object, which shares whatever is unchanged. If nothing changes, return `body` itself."""
+    group = group_of(body)
+    is_built_in = "." not in group or group.endswith(".k8s.io")
     try:
-        return _Merger(scope, "." not in group or group.endswith(".k8s.io")).merge(patch, body, "")
+        return _Merger(scope, is_built_in).merge(patch, body, "")
     except (_Unmet, _UnmetGlobally):
         return body
 
 
 class _Merger:
-    """REMOVE stands for a field that is absent, before or after. An unchanged value is returned itself."""
+    """Merges a patch into a value. `REMOVE` stands for an absent field, and an unchanged value is returned itself."""
 
     def __init__(self, scope: VariableScope, is_built_in: bool) -> None:
         self._scope = scope
@@ -59,15 +64,15 @@ class _Merger:
 
     def merge(self, patch: Tree, present: Any, name: str) -> Any:
         if isinstance(patch, Interpolation):
-            patch = from_data(patch.render(self._scope.at(present)))
+            patch = from_data(patch.render(self._scope.with_current(present)))
         if isinstance(patch, MapTree):
-            return self._map(patch, present)
+            return self._merge_map(patch, present)
         if isinstance(patch, ListTree):
-            return self._items(patch, present, name)
+            return self._merge_list(patch, present, name)
         assert isinstance(patch, Constant)
         return REMOVE if patch.value is None else present if equal(patch.value, present) else patch.value
 
-    def _map(self, patch: MapTree, present: Any) -> Any:
+    def _merge_map(self, patch: MapTree, present: Any) -> Any:
         body = present if isinstance(present, dict) else {}
         entries = [entry for entry in patch.entries if self._is_to_write(entry, body)]
         directive = _directive(patch)
@@ -86,6 +91,7 @@ class _Merger:
         return present if is_same and (patch.entries or isinstance(present, dict)) else result
 
     def _is_to_write(self, entry: MapEntry, body: dict[str, Any]) -> bool:
+        """Whether an entry of the patch is to be written. Raises if the entry is a condition that does not hold."""
         if not entry.anchor:
             return entry.source != _DIRECTIVE
         key = entry.name(self._scope)
@@ -97,7 +103,7 @@ class _Merger:
             raise _UnmetGlobally if entry.anchor == "<" else _Unmet
         return adds
 
-    def _items(self, patch: ListTree, present: Any, name: str) -> Any:
+    def _merge_list(self, patch: ListTree, present: Any, name: str) -> Any:
         items = list(present) if isinstance(present, list) else []
         keys = _MERGE_KEYS.get(name, ()) if self._is_built_in or name == "ownerReferences" else ()
         plain: list[Tree] = []
@@ -105,19 +111,24 @@ class _Merger:
             if isinstance(item, Interpolation):
                 item = from_data(item.render(self._scope))
             if has_anchor(item, "<"):
-                self._require(item, items)
-            elif has_anchor(item, "(") or (has_anchor(item, "+") and not self._identity(item, keys)):
-                items = self._each(item, items, keys)
+                self._require_any(item, items)
+            elif has_anchor(item, "(") or (has_anchor(item, "+") and not self._merge_key(item, keys)):
+                items = self._merge_into_each(item, items, keys)
             else:
                 plain.append(item)
-        markers = [item for item in plain if isinstance(item, MapTree) and len(item.entries) == 1 and _directive(item)]
-        if markers:
-            items, plain = [], [item for item in plain if not any(item is marker for marker in markers)]
+        # An item such as `{$patch: replace}` is about the list itself.
+        directives = [
+            item for item in plain if isinstance(item, MapTree) and len(item.entries) == 1 and _directive(item)
+        ]
+        if directives:
+            items, plain = [], [item for item in plain if not any(item is directive for directive in directives)]
         if plain or not patch.items:
-            items = self._joined(plain, items, keys, name)
-        return present if equal(items, present) or (patch.items and not items and present is REMOVE) else items
+            items = self._merge_plain_items(plain, items, keys, name)
+        stays_absent = patch.items and not items and present is REMOVE
+        return present if stays_absent or equal(items, present) else items
 
-    def _require(self, patch: Tree, items: list[Any]) -> None:
+    def _require_any(self, patch: Tree, items: list[Any]) -> None:
+        """Raise `_UnmetGlobally` unless the patch's conditions hold for at least one item."""
         for item in items:
             try:
                 self.merge(patch, item, "")
@@ -126,35 +137,39 @@ class _Merger:
                 continue
         raise _UnmetGlobally
 
-    def _each(self, patch: Tree, items: list[Any], keys: tuple[str, ...]) -> list[Any]:
-        identity = self._identity(patch, keys)
+    def _merge_into_each(self, patch: Tree, items: list[Any], keys: tuple[str, ...]) -> list[Any]:
+        merge_key = self._merge_key(patch, keys)
         merged = []
         for item in items:
             try:
-                is_meant = isinstance(item, dict) and (identity is None or item.get(identity[0]) == identity[1])
+                is_meant = isinstance(item, dict) and (merge_key is None or item.get(merge_key[0]) == merge_key[1])
                 merged.append(self.merge(patch, item, "") if is_meant else item)
             except _Unmet:
                 merged.append(item)
         return [item for item in merged if item is not REMOVE]
 
-    def _joined(self, patches: list[Tree], items: list[Any], keys: tuple[str, ...], name: str) -> list[Any]:
-        """New items go first, as in Kyverno. The others keep their order, which matters to init containers and env."""
+    def _merge_plain_items(self, patches: list[Tree], items: list[Any], keys: tuple[str, ...], name: str) -> list[Any]:
+        """Merge the items that have no anchor, by their key if the list has one.
+
+        New items go first, as in Kyverno. The others keep their order, which matters to init containers and env.
+        """
         if not keys:
             fresh = [self.merge(patch, REMOVE, "") for patch in patches]
             fresh = [item for item in fresh if item is not REMOVE]
             return [item for item in fresh if item not in items] + items if name == "finalizers" else fresh
         added = []
         for patch in patches:
-            identity = self._identity(patch, keys)
-            if identity is None:
+            merge_key = self._merge_key(patch, keys)
+            if merge_key is None:
                 raise RuleError(f"an item of {name} in the patch needs its {keys[0]}, or an anchor")
-            if any(isinstance(item, dict) and item.get(identity[0]) == identity[1] for item in items):
-                items = self._each(patch, items, keys)
+            if any(isinstance(item, dict) and item.get(merge_key[0]) == merge_key[1] for item in items):
+                items = self._merge_into_each(patch, items, keys)
             elif (item := self.merge(patch, REMOVE, "")) is not REMOVE:
                 added.append(item)
         return added + items
 
-    def _identity(self, patch: Tree, keys: tuple[str, ...]) -> tuple[str, Any] | None:
+    def _merge_key(self, patch: Tree, keys: tuple[str, ...]) -> tuple[str, Any] | None:
+        """Return the name and value of the key by which an item of the patch finds its counterpart, if it has one."""
         for entry in patch.entries if isinstance(patch, MapTree) else ():
             if not entry.anchor and (key := entry.name(self._scope)) in keys:
                 return key, entry.child.render(self._scope)
@@ -162,6 +177,6 @@ class _Merger:
 
 
 def _directive(patch: MapTree) -> Any:
-    """Only the policy's own text gives one: inserted keys have no source."""
+    """Return the value of `$patch`. Only the policy's own text can give one, as inserted keys have no source."""
     entry = next((entry for entry in patch.entries if entry.source == _DIRECTIVE), None)
     return entry.child.value if entry and isinstance(entry.child, Constant) else None

@@ -1,4 +1,4 @@
-"""The patch of a mutate rule: a strategic merge, a JSON patch, or a foreach of either."""
+"""The action of a mutate rule, which patches the object of the request."""
 
 from typing import Any, Final
 
@@ -11,23 +11,25 @@ from keyturn.policy.rules.merge import MERGE_ANCHORS, strategic_merge
 from keyturn.policy.syntax import PolicyNode
 from keyturn.policy.variables import VariableScope, compile_tree
 
-_WAYS = ("patchStrategicMerge", "patchesJson6902", "foreach")
+_METHODS = ("patchStrategicMerge", "patchesJson6902", "foreach")
 
 
 class Mutation:
+    """A strategic merge, a JSON patch, or a foreach of either."""
+
     stage: Final = "mutate"
 
     def __init__(self, node: PolicyNode, depth: int = 0) -> None:
-        way = node.one_of(*_WAYS)
-        self._merge = compile_tree(node[way], MERGE_ANCHORS) if way == "patchStrategicMerge" else None
-        self._json = JsonPatch(node[way]) if way == "patchesJson6902" else None
+        method = node.one_of(*_METHODS)
+        self._merge = compile_tree(node[method], MERGE_ANCHORS) if method == "patchStrategicMerge" else None
+        self._json = JsonPatch(node[method]) if method == "patchesJson6902" else None
         self._loops = []
         for each in node["foreach"].items():
-            each.allow(*_WAYS, "list", "order", "context", "preconditions")
+            each.allow(*_METHODS, "list", "order", "context", "preconditions")
             self._loops.append((Foreach(each, depth), Mutation(each, depth + 1)))
 
     def apply(self, scope: VariableScope, body: Object, policy_text: str) -> Object:
-        """`body` itself if nothing changes."""
+        """Return the patched object, or `body` itself if nothing changes. Raises RuleError if it would be invalid."""
         after = self._patched(scope, body)
         checked = body if after is body else check_written(body, after, policy_text)
         return body if checked == body else checked

@@ -1,4 +1,7 @@
-"""How Kyverno compares: the operators of conditions, and the scalars of patterns."""
+"""How Kyverno compares two values, in the operators of conditions and in the scalars of patterns.
+
+Strings are compared as durations or quantities where both sides can be read so, and otherwise as text with wildcards.
+"""
 
 import json
 import operator
@@ -8,7 +11,7 @@ from fractions import Fraction
 from functools import partial
 from typing import Any, TypeAlias
 
-from keyturn.go.durations import SECOND, parse_duration
+from keyturn.go import SECOND, parse_duration
 from keyturn.go.encoding import as_text, equal
 from keyturn.policy.jmespath import ExpressionError, compile, parse_quantity
 from keyturn.policy.selectors import Verbatim, glob
@@ -28,27 +31,27 @@ _SIGNS: dict[str, Comparison] = {
 }
 _ORDERS = {"GreaterThan": ">", "GreaterThanOrEquals": ">=", "LessThan": "<", "LessThanOrEquals": "<="}
 _LONGEST_NUMBER = 100
-_VERSIONS = compile("semver_compare(version, range)")
+_SEMVER_COMPARE = compile("semver_compare(version, range)")
 
 
 def fits(value: Any, pattern: Any) -> bool:
-    """Whether a field's value meets a scalar of a pattern."""
+    """Whether a field's value meets a scalar of a pattern, such as `>=2 & <10 | none`."""
     if isinstance(pattern, Verbatim):
         return bool(value == pattern)
     if isinstance(pattern, str):
         choices = (choice.split("&") for choice in pattern.split("|"))
-        return value == pattern or any(all(_fits(value, term.strip(" ")) for term in terms) for terms in choices)
+        return value == pattern or any(all(_fits_term(value, term.strip(" ")) for term in terms) for terms in choices)
     if pattern is None:
         return not value and not isinstance(value, dict | list)
     return value is pattern if isinstance(pattern, bool) else _number(value) == pattern
 
 
-def _fits(value: Any, term: str) -> bool:
+def _fits_term(value: Any, term: str) -> bool:
     if found := _RANGE.fullmatch(term):
         low, outside, high = found.groups()
         if outside:
-            return _fits(value, f"<{low}") or _fits(value, f">{high}")
-        return _fits(value, f">={low}") and _fits(value, f"<={high}")
+            return _fits_term(value, f"<{low}") or _fits_term(value, f">{high}")
+        return _fits_term(value, f">={low}") and _fits_term(value, f"<={high}")
     signed = _SIGNED.fullmatch(term)
     sign, operand = (signed[1], signed[2].strip()) if signed else ("", term)
     if isinstance(value, dict | list):
@@ -79,14 +82,15 @@ def _quantity(value: Any) -> Fraction | None:
     return found.amount if found else None
 
 
-def _seconds(value: Any) -> int | None:
+def _nanoseconds(value: Any) -> int | None:
     return int(value) * SECOND if _is_number(value) else _duration(value)
 
 
 def _durations(key: Any, value: Any) -> tuple[int, int] | None:
-    """If one side is a duration, and the other is one too or a number of seconds."""
-    left, right = (None if side == "0" else _seconds(side) for side in (key, value))
-    return None if left is None or right is None or (_is_number(key) and _is_number(value)) else (left, right)
+    """Return both sides in nanoseconds, if one is a duration and the other is a duration or a number of seconds."""
+    left, right = (None if side == "0" else _nanoseconds(side) for side in (key, value))
+    are_both_numbers = _is_number(key) and _is_number(value)
+    return None if left is None or right is None or are_both_numbers else (left, right)
 
 
 def _equals(key: Any, value: Any) -> bool:
@@ -111,18 +115,21 @@ def _is_ordered(sign: str, key: Any, value: Any) -> bool:
         if (left := measure(key)) is not None and (right := measure(value)) is not None:
             return test(left, right)
     try:
-        return bool(_VERSIONS.search({"version": key, "range": f"{sign}{value}"}))
+        return bool(_SEMVER_COMPARE.search({"version": key, "range": f"{sign}{value}"}))
     except ExpressionError:
         return False
 
 
-def _lasts(test: Comparison, key: Any, value: Any) -> bool:
-    left, right = _seconds(key), _seconds(value)
+def _compare_durations(test: Comparison, key: Any, value: Any) -> bool:
+    left, right = _nanoseconds(key), _nanoseconds(value)
     return left is not None and right is not None and test(left, right)
 
 
-def _members(key: Any, value: Any) -> list[bool] | None:
-    """For each of the keys, whether `value` has it. None where Kyverno finds the types unfit, which is always false."""
+def _memberships(key: Any, value: Any) -> list[bool] | None:
+    """Return, for each item of `key`, whether `value` has it.
+
+    The result is None for types that Kyverno does not compare, and every operator is then false.
+    """
     if key is None or isinstance(key, dict) or value is None or isinstance(value, dict):
         return None
     keys = [as_text(each) for each in (key if isinstance(key, list) else [key])]
@@ -130,31 +137,31 @@ def _members(key: Any, value: Any) -> list[bool] | None:
         if _RANGE.fullmatch(value):
             return [fits(each, value) for each in keys]
         if value.lstrip().startswith("["):
-            value = _decoded(value)
+            value = _json_or_text(value)
     values = [as_text(each) for each in (value if isinstance(value, list) else [value])]
     exact = set(values)
     return [each in exact or any(glob(other, each) or glob(each, other) for other in values) for each in keys]
 
 
-def _decoded(text: str) -> Any:
+def _json_or_text(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
         return text
 
 
-def _counted(quantifier: Callable[[Any], bool], wanted: bool, key: Any, value: Any) -> bool:
-    found = _members(key, value)
+def _test_membership(quantifier: Callable[[Any], bool], wanted: bool, key: Any, value: Any) -> bool:
+    found = _memberships(key, value)
     return found is not None and quantifier(each is wanted for each in found)
 
 
 OPERATORS: dict[str, Comparison] = {
     **dict.fromkeys(("Equals", "Equal"), _equals),
     **dict.fromkeys(("NotEquals", "NotEqual"), lambda key, value: key is not None and not _equals(key, value)),
-    **dict.fromkeys(("AllIn", "In"), partial(_counted, all, True)),
-    **dict.fromkeys(("AnyNotIn", "NotIn"), partial(_counted, any, False)),
-    "AnyIn": partial(_counted, any, True),
-    "AllNotIn": partial(_counted, all, False),
+    **dict.fromkeys(("AllIn", "In"), partial(_test_membership, all, True)),
+    **dict.fromkeys(("AnyNotIn", "NotIn"), partial(_test_membership, any, False)),
+    "AnyIn": partial(_test_membership, any, True),
+    "AllNotIn": partial(_test_membership, all, False),
     **{name: partial(_is_ordered, sign) for name, sign in _ORDERS.items()},
-    **{f"Duration{name}": partial(_lasts, _SIGNS[sign]) for name, sign in _ORDERS.items()},
+    **{f"Duration{name}": partial(_compare_durations, _SIGNS[sign]) for name, sign in _ORDERS.items()},
 }

@@ -1,4 +1,10 @@
-"""Matching an object against a pattern with anchors."""
+"""Matching an object against a pattern, whose keys may have Kyverno's anchors.
+
+- `(key)` is a condition: if it does not hold, the pattern around it does not apply.
+- `<(key)` is a global condition: if it does not hold, the whole pattern does not apply.
+- `=(key)` must match if the key exists, and `X(key)` must not exist.
+- `^(key)` is a list in which at least one item must match.
+"""
 
 from typing import Any, NamedTuple
 
@@ -20,7 +26,7 @@ _OPEN_KEYS = ("/metadata/labels/", "/metadata/annotations/")
 
 
 class Mismatch(NamedTuple):
-    """`path` is spelled from the policy's keys, never the object's."""
+    """The place where an object does not match. `path` is spelled from the policy's keys, and so is safe to show."""
 
     path: str
     # A conditional anchor did not hold, so the pattern does not apply. Otherwise it is broken.
@@ -28,8 +34,9 @@ class Mismatch(NamedTuple):
 
 
 def match_pattern(pattern: Tree, value: Any, scope: VariableScope, path: str = "/") -> Mismatch | None:
+    """Return the first place where the value does not match, or None if it matches."""
     if isinstance(pattern, Interpolation):
-        pattern = from_data(pattern.to_compare(scope.at(value)))
+        pattern = from_data(pattern.to_compare(scope.with_current(value)))
     if isinstance(pattern, MapTree):
         return _match_map(pattern, value, scope, path) if isinstance(value, dict) else Mismatch(path)
     if isinstance(pattern, ListTree):
@@ -42,7 +49,7 @@ def match_pattern(pattern: Tree, value: Any, scope: VariableScope, path: str = "
 
 
 def _match_map(pattern: MapTree, body: dict[str, Any], scope: VariableScope, path: str) -> Mismatch | None:
-    """Conditions come first, then the other anchors, then plain keys with a global anchor below them, then the rest."""
+    """Match conditions first, then other anchors, then keys with a global anchor below them, and then the rest."""
     passed, skipped = 0, None
     for entry in sorted(pattern.entries, key=_rank):
         if not entry.anchor and skipped and not passed:
@@ -64,6 +71,7 @@ def _rank(entry: MapEntry) -> int:
 
 
 def has_anchor(tree: Tree, signs: str) -> bool:
+    """Whether any key in the tree has one of these anchors."""
     if isinstance(tree, ListTree):
         return any(has_anchor(item, signs) for item in tree.items)
     entries = tree.entries if isinstance(tree, MapTree) else ()
@@ -71,6 +79,7 @@ def has_anchor(tree: Tree, signs: str) -> bool:
 
 
 def _keys(entry: MapEntry, body: dict[str, Any], scope: VariableScope, path: str) -> list[str]:
+    """Return the keys of the object that an entry is about. Under labels and annotations, a key may have wildcards."""
     key = entry.name(scope)
     if has_wildcard(key) and path.endswith(_OPEN_KEYS):
         found = [name for name in body if glob(key, name)]
@@ -101,7 +110,7 @@ def _match_entry(entry: MapEntry, key: str, body: dict[str, Any], scope: Variabl
 
 
 def _match_items(pattern: ListTree, items: list[Any], scope: VariableScope, path: str) -> Mismatch | None:
-    """The pattern's first item stands for every item."""
+    """Match every item of a list against the first item of the pattern."""
     passed, skipped = False, None
     for index, item in enumerate(items):
         mismatch = match_pattern(pattern.items[0], item, scope, f"{path}{index}/")

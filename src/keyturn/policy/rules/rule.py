@@ -1,4 +1,4 @@
-"""Compiled policies. They never change, so threads may share them."""
+"""One compiled rule, and the set of rules that a caller has loaded."""
 
 import json
 from collections.abc import Iterable
@@ -16,22 +16,28 @@ from keyturn.policy.syntax import PolicyNode
 
 Action: TypeAlias = Mutation | Validation | Generator | Targets
 Stage: TypeAlias = Literal["mutate", "validate", "generate", "targets"]
+# Kinds come from requests, so the cache by kind needs a bound.
 _KINDS_REMEMBERED = 1000
 
 
 @dataclass(frozen=True, slots=True)
 class Policy:
+    """The settings that all rules of one policy share."""
+
     # `namespace/name` for a namespaced one.
     name: str
     namespace: str
-    # failurePolicy: Fail.
+    # Whether a rule that cannot be evaluated refuses the request (`failurePolicy: Fail`).
     fails_closed: bool
-    # applyRules: One.
+    # Whether only the first rule that applies is run (`applyRules: One`).
     stops_at_first: bool
+    # Whether the webhook runs the rules (`admission`).
     at_admission: bool
 
 
 class PolicyRule:
+    """One rule of a policy. Its `stage` says which function of the engine runs it."""
+
     def __init__(
         self,
         policy: Policy,
@@ -51,24 +57,25 @@ class PolicyRule:
         self.stage: Stage = action.stage
         self.full_name = f"{policy.name}/{name}"
         self.location = node.location
-        # What the policy itself spells out may be quoted in a message.
+        # The rule as JSON. Whatever it spells out is no secret, and may be quoted in a message.
         self.text = json.dumps(node.value, ensure_ascii=False)
-        # The kinds whose Pod templates it covers as well.
+        # For a rule on Pods, the kinds whose Pod templates it covers as well. Kyverno calls this auto-generation.
         self.controllers: frozenset[str] = frozenset()
         self.facts = facts = node.facts
         self.suits_controllers = self.stage != "generate" and not facts.has_json_patch
         self.reads_cluster = facts.reads_cluster or facts.reads_roles or selection.reads_cluster
         self.reads_clock = facts.reads_clock
-        self.is_volatile = self.stage != "validate" and (facts.reads_clock or facts.is_random)
-        # Otherwise it sets constants, and running it twice is the same as once.
-        self.may_compound = facts.has_variables or facts.has_json_patch
+        # Whether what the rule writes depends on random() or the time.
+        self.is_nondeterministic = self.stage != "validate" and (facts.reads_clock or facts.is_random)
+        # Whether the rule might change its own result. Any other rule only sets constants.
+        self.may_change_own_result = facts.has_variables or facts.has_json_patch
 
     def __repr__(self) -> str:
         return f"<rule {self.full_name}>"
 
 
 class Policies:
-    """`rules` are in the order that they run in: by policy name, so that every caller agrees, then as written."""
+    """All loaded rules, in the order that they run in: by policy name, so that every caller agrees, then as written."""
 
     def __init__(self, rules: Iterable[PolicyRule]) -> None:
         self.rules = tuple(sorted(rules, key=lambda rule: rule.policy.name))
@@ -83,7 +90,7 @@ class Policies:
         return any(rule.reads_cluster for rule in self.select("mutate", body) + self.select("validate", body))
 
     def select(self, stage: Stage, body: Object) -> list[PolicyRule]:
-        """The rules that may match an object of this kind."""
+        """Return the rules of one stage that may match an object of this kind."""
         kind = str(body.get("kind"))
         found = self._by_kind.get((stage, kind))
         if found is None:

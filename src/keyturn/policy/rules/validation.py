@@ -1,4 +1,4 @@
-"""Validate rules: pattern, anyPattern, deny and foreach."""
+"""The action of a validate rule, which judges an object by `pattern`, `anyPattern`, `deny` or a foreach of these."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Final
@@ -10,12 +10,12 @@ from keyturn.policy.selectors import check_selector, glob, selects
 from keyturn.policy.syntax import PolicyNode
 from keyturn.policy.variables import TextField, VariableScope, compile_tree
 
-_WAYS = ("pattern", "anyPattern", "deny", "foreach")
+_METHODS = ("pattern", "anyPattern", "deny", "foreach")
 _MAX_MESSAGE = 2000
 
 
 class Enforcement:
-    """Whether a failure refuses the request, by namespace."""
+    """Whether a failure refuses the request or only warns. Overrides can set this for some namespaces."""
 
     def __init__(self, node: PolicyNode, spec: PolicyNode) -> None:
         action = node["failureAction"] if node["failureAction"] else spec["validationFailureAction"]
@@ -27,6 +27,7 @@ class Enforcement:
             self._overrides.append((_is_enforce(each["action"]), each["namespaces"].texts(), selector.value))
 
     def applies(self, namespace: str, labels: Callable[[], Mapping[str, str]]) -> bool:
+        """Whether the rule is enforced in this namespace. `labels` is called only if an override has a selector."""
         for enforces, names, selector in self._overrides:
             is_named = any(glob(name, namespace) for name in names) if names else selector is not None
             if is_named and (selector is None or selects(selector, labels())):
@@ -39,16 +40,18 @@ def _is_enforce(node: PolicyNode) -> bool:
 
 
 class Validation:
+    """The check of a validate rule, with its message and its enforcement."""
+
     stage: Final = "validate"
 
     def __init__(self, node: PolicyNode, enforcement: Enforcement) -> None:
-        node.allow(*_WAYS, "message", "failureAction", "failureActionOverrides", "allowExistingViolations")
+        node.allow(*_METHODS, "message", "failureAction", "failureActionOverrides", "allowExistingViolations")
         self.enforcement = enforcement
         self.allows_existing = node["allowExistingViolations"].flag(True)
         self._check = _Check(node, TextField(node["message"], ""), 0)
 
     def judge(self, scope: VariableScope, body: Any) -> tuple[RuleStatus, str]:
-        """`body` is None for a deletion, where there is nothing for a pattern to match."""
+        """Return the status and a one-line message. `body` is None for a deletion, which no pattern applies to."""
         status, message = self._check.judge(scope, body)
         return status, " ".join(message.split())[:_MAX_MESSAGE]
 
@@ -56,18 +59,18 @@ class Validation:
 class _Check:
     def __init__(self, node: PolicyNode, message: TextField, depth: int) -> None:
         self._message = message
-        way = node.one_of(*_WAYS)
-        self._deny = Conditions(node["deny"].allow("conditions")["conditions"]) if way == "deny" else None
-        patterns = [node["pattern"]] if way == "pattern" else node["anyPattern"].items()
+        method = node.one_of(*_METHODS)
+        self._deny = Conditions(node["deny"].allow("conditions")["conditions"]) if method == "deny" else None
+        patterns = [node["pattern"]] if method == "pattern" else node["anyPattern"].items()
         self._patterns = [compile_tree(pattern, PATTERN_ANCHORS) for pattern in patterns]
         self._loops = []
         for each in node["foreach"].items():
-            each.allow(*_WAYS, "list", "context", "preconditions", "elementScope")
+            each.allow(*_METHODS, "list", "context", "preconditions", "elementScope")
             self._loops.append(
                 (Foreach(each, depth), each["elementScope"].flag(True), _Check(each, message, depth + 1))
             )
         if not (self._deny or self._patterns or self._loops):
-            raise node[way].error("this is empty")
+            raise node[method].error("this is empty")
 
     def judge(self, scope: VariableScope, body: Any) -> tuple[RuleStatus, str]:
         if self._deny:
@@ -96,7 +99,7 @@ class _Check:
     def _judge_elements(self, scope: VariableScope, body: Any) -> tuple[RuleStatus, str]:
         outcome = RuleStatus.SKIP, "no element to check"
         for loop, is_scoped, check in self._loops:
-            for inner in loop.scopes(scope, forgiving=True):
+            for inner in loop.scopes(scope, skip_unresolved=True):
                 element = inner["element"]
                 status, message = check.judge(inner, element if is_scoped and isinstance(element, dict) else body)
                 if status is RuleStatus.FAIL:

@@ -1,4 +1,4 @@
-"""x"""
+"""`--policy`: running policies over a list of documents, to give what a cluster with those policies would hold."""
 
 from keyturn.policy.simulate.simulation import apply_policies
 

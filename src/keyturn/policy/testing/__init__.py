@@ -1,4 +1,4 @@
-"""Kyverno's test folders: reading `kyverno-test.yaml`, and running its cases."""
+"""`keyturn test`: reading Kyverno's `kyverno-test.yaml` files, and running their cases with no cluster."""
 
 from keyturn.policy.testing.runner import UNMATCHED, CaseResult, run_suite
 from keyturn.policy.testing.suite import find_suites, read_suites

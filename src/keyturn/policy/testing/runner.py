@@ -1,4 +1,4 @@
-"""Running a suite's cases: one for each resource of each expected result."""
+"""Running a suite, which has one case for each resource of each expected result."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -15,17 +15,19 @@ from keyturn.policy.lookups import InMemoryCluster
 from keyturn.policy.request import PolicyRequest
 from keyturn.policy.results import ObjectId, RuleResult, RuleStatus
 from keyturn.policy.rules import Policies, PolicyRule
-from keyturn.policy.testing.suite import NAMESPACE, Expectation, Suite, names_policy
+from keyturn.policy.testing.suite import DEFAULT_NAMESPACE, Expectation, Suite, names_policy
 from keyturn.policy.variables import overlaid
 
 UNMATCHED = "unmatched"
 _FIELDS_NAMED = 5
-_MARKS = (*ownership.MARKS, "generate.kyverno.io/")
-_MANAGED = ("app.kubernetes.io/managed-by", "kyverno")
+_MARKER_PREFIXES = (*ownership.MARKER_PREFIXES, "generate.kyverno.io/")
+_MANAGED_BY_KYVERNO = ("app.kubernetes.io/managed-by", "kyverno")
 
 
 @dataclass(frozen=True, slots=True)
 class CaseResult:
+    """What one rule was expected to do with one resource, and what it did."""
+
     location: Location
     policy: str
     rule: str
@@ -37,6 +39,7 @@ class CaseResult:
 
     @property
     def is_ok(self) -> bool:
+        """Whether the case passed. An unmatched rule meets `skip`, and a failure meets `warn`."""
         return self.actual == self.expected or (self.expected, self.actual) in (("skip", UNMATCHED), ("warn", "fail"))
 
 
@@ -51,6 +54,7 @@ class _Outcome:
 
 
 def run_suite(suite: Suite) -> list[CaseResult]:
+    """Run every case of a suite, and return the results in the order of its expectations."""
     runner = _Runner(suite)
     return [case for expectation in suite.expectations for case in runner.cases(expectation)]
 
@@ -59,7 +63,7 @@ class _Runner:
     def __init__(self, suite: Suite) -> None:
         self._suite = suite
         self._policies = [Policies(rules) for _, rules in groupby(suite.rules, lambda rule: rule.policy.name)]
-        self._cluster = InMemoryCluster([*suite.resources, *suite.targets, *suite.surroundings])
+        self._cluster = InMemoryCluster([*suite.resources, *suite.targets, *suite.other_objects])
         self._outcomes: dict[tuple[int, str], list[_Outcome]] = {}
 
     def cases(self, expectation: Expectation) -> Iterator[CaseResult]:
@@ -79,10 +83,10 @@ class _Runner:
             if not chosen:
                 yield replace(case, resource=name, message="the test has no such resource")
             for body in chosen:
-                for actual, message in self._judged(expectation, rule, body):
+                for actual, message in self._verdicts(expectation, rule, body):
                     yield replace(case, resource=str(ObjectId.of(body)), actual=actual, message=message)
 
-    def _judged(self, expectation: Expectation, rule: PolicyRule, body: Object) -> Iterator[tuple[str, str]]:
+    def _verdicts(self, expectation: Expectation, rule: PolicyRule, body: Object) -> Iterator[tuple[str, str]]:
         is_target = rule.stage == "targets" and any(body is target for target in self._suite.targets)
         outcomes = [
             outcome
@@ -96,18 +100,18 @@ class _Runner:
         for outcome in outcomes:
             status, problem = outcome.result.status, ""
             if status is not RuleStatus.ERROR and expectation.patched is not None and outcome.patched:
-                problem = _compared([outcome.patched], expectation.patched)
+                problem = _difference([outcome.patched], expectation.patched)
             if status is RuleStatus.PASS and expectation.generated is not None:
-                problem = _compared(outcome.generated, expectation.generated)
+                problem = _difference(outcome.generated, expectation.generated)
             yield ("fail", problem) if problem else (status.value, outcome.result.message)
 
     def _run(self, resource: Object, operation: str) -> list[_Outcome]:
         key = id(resource), operation
         if key not in self._outcomes:
-            self._outcomes[key] = list(self._admitted(resource, operation))
+            self._outcomes[key] = list(self._run_policies(resource, operation))
         return self._outcomes[key]
 
-    def _admitted(self, resource: Object, operation: str) -> Iterator[_Outcome]:
+    def _run_policies(self, resource: Object, operation: str) -> Iterator[_Outcome]:
         body, cluster = resource, self._cluster
         for policies in self._policies:
             review = mutate(policies, self._request(policies, body, operation), cluster)
@@ -137,7 +141,7 @@ class _Runner:
             operation,
             None if operation == "DELETE" else body,
             body if operation == "DELETE" else None,
-            NAMESPACE,
+            DEFAULT_NAMESPACE,
             suite.user,
             labels,
             suite.roles,
@@ -157,31 +161,33 @@ def _names_rule(expectation: Expectation, rule: PolicyRule) -> bool:
 
 
 def _is_named(identity: ObjectId, name: str) -> bool:
-    return name in ("", identity.name, f"{identity.namespace or NAMESPACE}/{identity.name}")
+    return name in ("", identity.name, f"{identity.namespace or DEFAULT_NAMESPACE}/{identity.name}")
 
 
-def _compared(actual: list[Object], expected: list[Object]) -> str:
-    """The first difference, by field and never by value."""
+def _difference(actual: list[Object], expected: list[Object]) -> str:
+    """Describe the first object that is not as expected, by its fields and never their values, or return ""."""
     for body in actual:
         identity = ObjectId.of(body)
         same = [each for each in expected if ObjectId.of(each)[1:] == identity[1:]] or expected
         if len(same) != 1:
             return f"the expected file does not hold {identity} once"
-        if paths := [field_name(path) for path in differences(_tidied(same[0]), _tidied(body))]:
+        if paths := [field_name(path) for path in differences(_normalized(same[0]), _normalized(body))]:
             more = " and more" if len(paths) > _FIELDS_NAMED else ""
             return f"{identity} differs from the expected file in {', '.join(paths[:_FIELDS_NAMED])}{more}"
     return ""
 
 
-def _tidied(body: Object) -> Any:
-    """Without either tool's own marks, nulls, and empty mappings and lists."""
+def _normalized(body: Object) -> Any:
+    """Return the object without the markers of Keyturn and Kyverno, and without nulls and empty containers."""
 
-    def tidy(node: Any) -> Any:
+    def normalize(node: Any) -> Any:
         if isinstance(node, list):
-            return [item for item in map(tidy, node) if item not in (None, {}, [])]
+            return [item for item in map(normalize, node) if item not in (None, {}, [])]
         if not isinstance(node, dict):
             return node
-        entries = ((key, tidy(child)) for key, child in node.items() if not key.startswith(_MARKS))
-        return {key: child for key, child in entries if child not in (None, {}, []) and (key, child) != _MANAGED}
+        entries = ((key, normalize(child)) for key, child in node.items() if not key.startswith(_MARKER_PREFIXES))
+        return {
+            key: child for key, child in entries if child not in (None, {}, []) and (key, child) != _MANAGED_BY_KYVERNO
+        }
 
-    return tidy(body)
+    return normalize(body)

@@ -1,4 +1,4 @@
-"""One `kyverno-test.yaml` with the files that it names."""
+"""Reading one `kyverno-test.yaml`, together with the policies, resources and values that it names."""
 
 import os
 import re
@@ -22,7 +22,7 @@ from keyturn.policy.syntax import PolicyNode
 from keyturn.policy.variables import overlaid
 
 FILE_NAMES = ("kyverno-test.yaml", "kyverno-test.yml")
-NAMESPACE = "default"
+DEFAULT_NAMESPACE = "default"
 _HEAD = ("apiVersion", "kind", "metadata")
 _PATCHED = ("patchedResources", "patchedResource")
 _GENERATED = ("generatedResource", "generatedResources")
@@ -36,7 +36,7 @@ class Expectation:
     policy: str
     rule: str
     kind: str
-    # `name` or `namespace/name`. None at all means every resource.
+    # Each is `name` or `namespace/name`. An empty list means every resource.
     names: list[str]
     result: str
     operation: str
@@ -46,6 +46,7 @@ class Expectation:
 
 
 def find_suites(path: Path) -> list[Path]:
+    """Return the test files under a folder, or the path itself if it is a file. Raises InputError if there are none."""
     if not is_folder(path):
         return [path]
     found = []
@@ -59,6 +60,7 @@ def find_suites(path: Path) -> list[Path]:
 
 
 def read_suites(path: Path) -> list["Suite"]:
+    """Return one suite for each document of a test file. Raises InputError if a file cannot be used."""
     suites = [Suite(root, path.parent) for root in _roots(path)]
     if not suites:
         raise InputError("holds no test", Location(str(path)))
@@ -66,6 +68,8 @@ def read_suites(path: Path) -> list["Suite"]:
 
 
 class Suite:
+    """One test: its rules, the objects that they meet, and the results that it expects."""
+
     def __init__(self, root: PolicyNode, folder: Path) -> None:
         self._folder = folder
         root.allow(
@@ -75,7 +79,7 @@ class Suite:
         documents = [each for node in root["policies"].items() for each in read_policy_documents(self._path(node))]
         # A test runs its policies in the order that it lists them in.
         order = {each.location.file: index for index, each in reversed(list(enumerate(documents)))}
-        rules = load_policies(documents, NAMESPACE).rules
+        rules = load_policies(documents, DEFAULT_NAMESPACE).rules
         self.rules = sorted(rules, key=lambda rule: (order[rule.location.file], rule.location.line or 0))
         self.resources = self._objects(*root["resources"].items())
         self.targets = self._objects(*root["targetResources"].items())
@@ -95,14 +99,17 @@ class Suite:
         if not results:
             raise root["results"].error("a test needs at least one result")
         # What look-ups can find, besides the resources and targets.
-        self.surroundings = [
+        self.other_objects = [
             *self._objects(*(node["cloneSourceResource"] for node in results if node["cloneSourceResource"].value)),
             *(each.mapping() for each in values["namespaces"].items()),
-            *(as_stored(each.mapping(), NAMESPACE) for each in self._cluster_resources(root)),
+            *(as_stored(each.mapping(), DEFAULT_NAMESPACE) for each in self._cluster_resources(root)),
         ]
 
     def values_for(self, rule: PolicyRule, resource: ObjectId) -> dict[str, Any]:
-        """Global values, then the rule's, then the resource's, with dotted names spread into mappings."""
+        """Return the test's variables for one rule and resource.
+
+        The resource's values override the rule's, and those override the global ones. Dotted names become mappings.
+        """
         layers = [self._values["globalValues"]]
         for policy in self._values["policies"].items():
             if names_policy(policy["name"].text(), rule):
@@ -113,7 +120,7 @@ class Suite:
         merged: dict[str, Any] = {}
         for layer in layers:
             for name, value in layer.mapping().items():
-                merged = overlaid(merged, _spread(name, value))
+                merged = overlaid(merged, _nested(name, value))
         return merged
 
     def _expectation(self, node: PolicyNode) -> Expectation:
@@ -153,19 +160,20 @@ class Suite:
         return self._folder / node.text()
 
     def _file(self, node: PolicyNode) -> PolicyNode:
-        return next(_roots(self._path(node)), node.holding(None)) if node else node
+        return next(_roots(self._path(node)), node.with_value(None)) if node else node
 
     def _objects(self, *names: PolicyNode) -> list[Object]:
         paths = [self._path(name) for name in names]
         files = [file for path in paths for file in (find_files(path) if is_folder(path) else [path])]
         return [
-            as_stored(document.body, NAMESPACE)
+            as_stored(document.body, DEFAULT_NAMESPACE)
             for file in files
             for document in read_documents(read_text(file), str(file))
         ]
 
 
 def names_policy(name: str, rule: PolicyRule) -> bool:
+    """Whether `name`, with or without a namespace, is that of the rule's policy."""
     return name in (rule.policy.name, rule.policy.name.rpartition("/")[2])
 
 
@@ -174,12 +182,12 @@ def _one_or_many(node: PolicyNode) -> list[PolicyNode]:
 
 
 def _roots(path: Path) -> Iterator[PolicyNode]:
-    """Older test and values files have no kind, so these are not read as Kubernetes objects."""
+    """Yield each document of a file. Older test and values files have no kind, so none is required."""
     for source in read_sources(read_text(path), str(path)):
         yield PolicyNode(source.data, Document(source.data, source.start, partial(source.line_of, ())))
 
 
-def _spread(name: str, value: Any) -> Mapping[str, Any]:
+def _nested(name: str, value: Any) -> Mapping[str, Any]:
     for step in reversed(re.findall(r'"[^"]*"|[^.]+', name) or [name]):
         value = {step.strip('"'): value}
     return dict(value)

@@ -1,4 +1,9 @@
-"""x"""
+"""The `{{ variables }}` in a policy: finding them, computing them and filling them in.
+
+A policy's text is parsed once, when it is loaded, into the trees of `trees`. Those are rendered in a `VariableScope`,
+which holds the variables of `builtins` and `context`. Whatever a variable brings is data, and is never parsed again.
+`redact` keeps secret values out of messages.
+"""
 
 from keyturn.policy.variables.braces import ParsedVariable, Part
 from keyturn.policy.variables.builtins import builtin_variables, overlaid

@@ -1,4 +1,4 @@
-"""Finding the `{{ variables }}` in a policy's text. Only a policy's own text is ever parsed."""
+"""Splitting a policy's text into literal text and `{{ variables }}`, which may be nested."""
 
 import re
 from typing import NamedTuple, TypeAlias
@@ -12,7 +12,7 @@ _PLAIN = re.compile(r"""[^\\{}'"`]+""")
 
 
 class ParsedVariable(NamedTuple):
-    """An expression: its own text, with the variables nested in it."""
+    """One `{{ ... }}`: the text of its expression, and the variables that are nested in that text."""
 
     parts: tuple["Part", ...]
     # With its braces, as written.
@@ -23,7 +23,10 @@ Part: TypeAlias = str | ParsedVariable
 
 
 def parse_variables(text: str) -> list[Part]:
-    """Literal text, with `\\{{` and `\\$(` unescaped, and variables."""
+    """Return the literal pieces, with `\\{{` and `\\$(` unescaped, and the variables between them.
+
+    Raises InputError if a variable is not closed, or is nested too deeply.
+    """
     parts: list[Part] = []
     index = 0
     known: dict[int, ParsedVariable | None] = {}
@@ -43,7 +46,10 @@ def parse_variables(text: str) -> list[Part]:
 
 
 def _variable(text: str, start: int, nesting: int, known: dict[int, ParsedVariable | None]) -> ParsedVariable | None:
-    """None if it never closes. `known` keeps the time quadratic at worst."""
+    """Return the variable that opens at `start`, or None if it never closes.
+
+    `known` remembers each answer, which keeps the time quadratic at worst.
+    """
     if nesting > MAX_NESTING:
         raise InputError(f"variables are nested deeper than the limit of {MAX_NESTING}")
     if start not in known:

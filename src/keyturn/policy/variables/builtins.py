@@ -1,4 +1,4 @@
-"""The variables that every rule has: `request`, `images` and the service account's."""
+"""The variables that every rule has: `request`, `images`, and the name and namespace of the service account."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -17,6 +17,12 @@ _CONTAINERS = ("initContainers", "containers", "ephemeralContainers")
 def builtin_variables(
     state: RequestState, body: Object, view_of: Callable[[Object], Object], facts: RuleFacts, given: Mapping[str, Any]
 ) -> dict[str, VariableSource]:
+    """Return the built-in variables for one rule.
+
+    `body` is the object as earlier rules left it, and `view_of` gives the part of an object that the rule sees. `given`
+    has a policy test's variables, which override these.
+    """
+
     def account(index: int) -> str:
         name = str((state.request.user or {}).get("username") or "")
         return (
@@ -61,6 +67,7 @@ def _describe(state: RequestState) -> Object:
 
 
 def overlaid(base: Any, top: Any) -> Any:
+    """Return `base` with the entries of `top` laid over it, at every depth of mappings."""
     if not isinstance(top, Mapping):
         return top
     if not top:
@@ -70,6 +77,7 @@ def overlaid(base: Any, top: Any) -> Any:
 
 
 def _images(body: Object) -> Object:
+    """Return the parts of each container's image, by the section and name of the container."""
     spec = value_at(body, (*POD_TEMPLATES.get(str(body.get("kind")), ()), "spec"), None)
     found = {section: dict(_section(value_at(spec, (section,), None))) for section in _CONTAINERS}
     return {section: images for section, images in found.items() if images}

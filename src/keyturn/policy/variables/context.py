@@ -1,4 +1,4 @@
-"""A rule's `context`: variables, ConfigMaps and reads from the API server."""
+"""A rule's `context`, whose entries define variables: by an expression, from a ConfigMap or by an API call."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ _RESERVED = ("request", "images", "serviceAccountName", "serviceAccountNamespace
 
 
 def compile_entry(node: PolicyNode) -> tuple[str, VariableSource]:
+    """Return the name of the variable that one entry defines, and the function that computes it."""
     name = node.allow("name", "variable", "configMap", "apiCall")["name"].text()
     if name in _RESERVED:
         raise node["name"].error(f"{name} is a built-in variable")

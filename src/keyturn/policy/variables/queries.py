@@ -1,4 +1,8 @@
-"""JMESPath expressions with variables nested in them. What a variable brings stays data: it cannot add syntax."""
+"""JMESPath expressions that may have variables nested in them.
+
+Kyverno pastes a nested variable into the text of its expression. Here its value is quoted to suit the place where it
+stands, so that it stays data and cannot add syntax.
+"""
 
 import json
 import re
@@ -14,23 +18,28 @@ from keyturn.policy.syntax import PolicyNode
 from keyturn.policy.variables.braces import ParsedVariable, Part
 from keyturn.policy.variables.scope import VariableScope
 
+# Stands in the text of an expression for each variable that is nested in it.
 _HOLE = "\0"
 _TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`(?:\\.|[^`\\])*`|[\w\x00]+""", re.DOTALL)
 _JSON_TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|\x00')
 _WORD = re.compile(r"-?\w+", re.ASCII)
 _UNSUPPORTED = ("request.requestKind", "request.requestResource", "request.options")
-_SHOWN = 200
+_MAX_SOURCE_LENGTH = 200
 _SELF = "@"
 # Kyverno's way for a rule on Pods to read the controller itself, and not its Pod template.
 _UNTRANSLATED = 'request."object"'
 
 
 class UnresolvedVariableError(RuleError):
-    """A key that the expression names is not there."""
+    """An expression names a key that is not there."""
 
 
 class Query:
-    """`at_root` is false for one that runs on a given value, and not on the variables."""
+    """One expression of a policy. Compiling it adds what the expression reads to the rule's facts.
+
+    `at_root` is false for an expression that runs on a given value, such as an apiCall's answer, and not on the
+    variables.
+    """
 
     def __init__(self, parts: Sequence[Part], node: PolicyNode, *, at_root: bool = True) -> None:
         if any(isinstance(part, str) and _HOLE in part for part in parts):
@@ -41,13 +50,13 @@ class Query:
             node.facts.reads_controller = True
         self._inner = [Query(part.parts, node) for part in parts if isinstance(part, ParsedVariable)]
         self.source = " ".join("".join(part if isinstance(part, str) else part.source for part in parts).split())
-        if len(self.source) > _SHOWN:
-            self.source = f"{self.source[:_SHOWN]}..."
+        if len(self.source) > _MAX_SOURCE_LENGTH:
+            self.source = f"{self.source[:_MAX_SOURCE_LENGTH]}..."
         try:
-            self._expression = jmespath.compile(self._trial() if self._inner else self._text)
+            self._expression = jmespath.compile(self._with_stand_ins() if self._inner else self._text)
         except InputError as error:
             raise node.error(f"in {{{{ {self.source} }}}}: {error.message}") from None
-        self._is_of_present = at_root and self._expression.roots == {_SELF}
+        self._reads_current_value = at_root and self._expression.roots == {_SELF}
         facts = node.facts
         facts.has_variables = True
         facts.reads_clock |= "time_now" in self._text or "time_since" in self._text
@@ -60,16 +69,19 @@ class Query:
             facts.used |= dict.fromkeys(self._expression.roots - facts.used.keys(), node)
 
     def run(self, scope: VariableScope) -> Any:
-        if self._is_of_present:
-            return self.search(scope, scope.present())
+        """Return the result of the expression on the variables of `scope`. Raises RuleError."""
+        if self._reads_current_value:
+            return self.search(scope, scope.current())
         return self.search(scope, scope)
 
     def search(self, scope: VariableScope, data: Any) -> Any:
+        """Return the result of the expression on `data`, with nested variables from `scope`. Raises RuleError."""
         try:
             if not self._inner:
                 return self._expression.search(data)
-            return jmespath.compile(self._filled([query.run(scope) for query in self._inner])).search(data)
+            return jmespath.compile(self._with_values([query.run(scope) for query in self._inner])).search(data)
         except UnknownKeyError as error:
+            # A key that a nested variable gave may be a value.
             named = not self._inner or error.key in self._text
             raise UnresolvedVariableError(
                 f"{{{{ {self.source} }}}}: {error.message if named else 'a key is missing'}"
@@ -79,8 +91,8 @@ class Query:
             problem = error.message if is_safe else "a nested variable does not fit its place; put it in quotes"
             raise RuleError(f"{{{{ {self.source} }}}}: {problem}") from None
 
-    def _trial(self) -> str:
-        """With stand-ins, to check the rest of the syntax at load."""
+    def _with_stand_ins(self) -> str:
+        """Return the text with a stand-in for each nested variable, to check the rest of the syntax at load."""
 
         def stand_in(token: re.Match[str]) -> str:
             if _HOLE not in token[0]:
@@ -92,7 +104,8 @@ class Query:
 
         return _TOKEN.sub(stand_in, self._text)
 
-    def _filled(self, values: list[Any]) -> str:
+    def _with_values(self, values: list[Any]) -> str:
+        """Return the text with the values of the nested variables, each quoted for the token that it is in."""
         pending = iter(values)
 
         def pasted(text: str, escape: bool = False) -> str:
@@ -128,7 +141,7 @@ def _in_json(token: str, pasted: Any) -> str:
 
 
 def _one_value(text: str) -> str:
-    """The JSON that the text is, or else the text as a JSON string."""
+    """Return the text as JSON: as it is if it is valid JSON, and otherwise as a string."""
     try:
         return json.dumps(json.loads(text))
     except (ValueError, RecursionError):
@@ -140,6 +153,7 @@ def _literal(json_text: str) -> str:
 
 
 def within_size_limit(value: Any) -> Any:
+    """Return the value unchanged, or raise RuleError if it is too large."""
     if size_of(value) > MAX_SIZE:
         raise RuleError(TOO_LARGE)
     return value

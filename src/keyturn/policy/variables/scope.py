@@ -1,4 +1,8 @@
-"""The variables that an expression can see. Each is worked out when it is first used."""
+"""The variables that an expression can see.
+
+Scopes nest: each context entry and each element of a foreach adds one. A variable is computed when it is first used, so
+a rule makes no look-up that it does not need.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import count
@@ -10,13 +14,25 @@ from keyturn.policy.results import RuleError
 from keyturn.policy.variables.redact import masked
 from keyturn.values import Value
 
-# Given the scope that it was defined in, so that the masked twin works it out again from masked objects.
+# Computes a variable. It is given the enclosing scope, so that a redacted scope can compute it from redacted objects.
 VariableSource: TypeAlias = Callable[["VariableScope"], Any]
-_PRESENT = "@"
+_CURRENT = "@"
 
 
 class VariableScope(Mapping[str, Any]):
-    __slots__ = ("_known", "_outer", "_sources", "_twin", "given", "hidden", "is_masked", "reader", "turns")
+    """Variables by name. They cannot be listed, since that would compute all of them."""
+
+    __slots__ = (
+        "_known",
+        "_outer",
+        "_redacted",
+        "_sources",
+        "element_count",
+        "given",
+        "hidden",
+        "is_redacted",
+        "reader",
+    )
 
     def __init__(
         self,
@@ -25,16 +41,16 @@ class VariableScope(Mapping[str, Any]):
         hidden: Collection[Value],
         given: Mapping[str, Any],
         outer: "VariableScope | None" = None,
-        is_masked: bool = False,
+        is_redacted: bool = False,
     ) -> None:
         self._sources, self._outer = sources, outer
-        self.reader, self.hidden, self.is_masked = reader, hidden, is_masked
-        # A test's stand-ins, which win over context entries.
+        self.reader, self.hidden, self.is_redacted = reader, hidden, is_redacted
+        # The variables that a policy test supplies, which take the place of context entries.
         self.given = given
         # Counts the elements of all of a rule's loops.
-        self.turns: Iterator[int] = count(1) if outer is None else outer.turns
+        self.element_count: Iterator[int] = count(1) if outer is None else outer.element_count
         self._known: dict[str, Any] = {}
-        self._twin: VariableScope | None = None
+        self._redacted: VariableScope | None = None
 
     def __getitem__(self, name: str) -> Any:
         scope: VariableScope | None = self
@@ -57,29 +73,32 @@ class VariableScope(Mapping[str, Any]):
         return "<scope>"
 
     def bind(self, name: str, source: VariableSource) -> "VariableScope":
+        """Return a scope inside this one with one more variable."""
         return self.within({name: source})
 
     def within(self, sources: Mapping[str, VariableSource]) -> "VariableScope":
-        return VariableScope(sources, self.reader, self.hidden, self.given, self, self.is_masked)
+        """Return a scope inside this one with these variables."""
+        return VariableScope(sources, self.reader, self.hidden, self.given, self, self.is_redacted)
 
-    def masked(self) -> "VariableScope":
-        """The same variables, from objects that hold no values. It makes no new look-up."""
-        if self._twin is None:
-            outer = None if self._outer is None else self._outer.masked()
+    def redacted(self) -> "VariableScope":
+        """Return the same variables, computed from objects that hold no values. That scope makes no new look-up."""
+        if self._redacted is None:
+            outer = None if self._outer is None else self._outer.redacted()
             reader = ClusterReader(None, self.reader.home, self.reader.seen)
-            self._twin = VariableScope(self._sources, reader, self.hidden, self.given, outer, is_masked=True)
-        return self._twin
+            self._redacted = VariableScope(self._sources, reader, self.hidden, self.given, outer, is_redacted=True)
+        return self._redacted
 
     def seen_as(self, body: Any, *, keep_data: bool = False) -> Any:
-        """Every object enters a scope through here."""
-        return masked(body, self.hidden, keep_data=keep_data) if self.is_masked else body
+        """Return an object as this scope may see it. Every object must enter a scope through here."""
+        return masked(body, self.hidden, keep_data=keep_data) if self.is_redacted else body
 
-    def at(self, value: Any) -> "VariableScope":
-        """With `value` as what `@` means."""
-        return self.bind(_PRESENT, lambda outer: REMOVE if outer.is_masked else value)
+    def with_current(self, value: Any) -> "VariableScope":
+        """Return a scope in which `@` stands for `value`."""
+        return self.bind(_CURRENT, lambda outer: REMOVE if outer.is_redacted else value)
 
-    def present(self) -> Any:
-        value = self.get(_PRESENT, REMOVE)
+    def current(self) -> Any:
+        """Return what `@` stands for. Raises RuleError where it stands for nothing."""
+        value = self.get(_CURRENT, REMOVE)
         if value is REMOVE:
             raise RuleError("@ stands for the present value of a field, and there is none here")
         return value

@@ -1,4 +1,4 @@
-"""A policy's strings, mappings and lists, compiled. Variables are filled in as data, and never parsed again."""
+"""The strings, mappings and lists of a policy, compiled into trees that can be rendered or matched against."""
 
 import posixpath
 import re
@@ -21,14 +21,17 @@ _SPECIAL = re.compile(r"[*?|&]|^\s*[!<>\[]|\d!?-[-+]?\d|^\s|\s$")
 
 
 class Constant(NamedTuple):
+    """A scalar with no variables."""
+
     value: Any
 
     def render(self, scope: VariableScope) -> Any:
+        """Return the value."""
         return self.value
 
 
 class Interpolation:
-    """A string with variables. One that stands alone keeps its JSON type, unless `is_text`."""
+    """A string with variables. A variable that stands alone keeps its JSON type, unless `is_text` is set."""
 
     def __init__(self, parts: Sequence[Part], node: PolicyNode, *, is_text: bool = False) -> None:
         self.parts = [part if isinstance(part, str) else Query(part.parts, node) for part in parts]
@@ -36,6 +39,7 @@ class Interpolation:
         self._only = only if isinstance(only, Query) else None
 
     def render(self, scope: VariableScope) -> Any:
+        """Return the string with its variables filled in. Raises RuleError if one cannot be computed."""
         if self._only:
             value = self._only.run(scope)
             if isinstance(value, VariableScope):
@@ -44,11 +48,11 @@ class Interpolation:
         return "".join(part if isinstance(part, str) else as_text(part.run(scope)) for part in self.parts)
 
     def shown(self, scope: VariableScope) -> str:
-        """For a message. A variable shows only if it comes out the same with every value masked."""
+        """Return the string for a message. A variable is shown only if redacting the objects does not change it."""
         return "".join(part if isinstance(part, str) else _shown(part, scope) for part in self.parts)
 
     def to_compare(self, scope: VariableScope) -> Any:
-        """Like `render`, but text from a value has no wildcards or operators."""
+        """Render the string for a comparison, in which text from a secret value has no wildcards or operators."""
         value = self.render(scope)
         items = value if isinstance(value, list) else [value]
         if not self._only or not any(isinstance(item, str) and _SPECIAL.search(item) for item in items):
@@ -61,7 +65,7 @@ class Interpolation:
 
 def _is_public(query: Query, scope: VariableScope, value: Any) -> bool:
     try:
-        return bool(query.run(scope.masked()) == value)
+        return bool(query.run(scope.redacted()) == value)
     except KeyturnError:
         return False
 
@@ -84,13 +88,18 @@ class TextField(Interpolation):
         return str(super().render(scope))
 
     def when_empty(self, default: str) -> str:
-        """A field that is left out may mean everything. A variable that came out empty must not."""
+        """Return `default` for a field that was left out, and raise RuleError for one that rendered as empty.
+
+        A field that is left out may mean "everything", and a variable that happens to be empty must not.
+        """
         if self.parts:
             raise RuleError("a target's name or namespace came out empty")
         return default
 
 
 class MapEntry(NamedTuple):
+    """One key of a mapping, with its anchor and its value."""
+
     # "(" for a condition, else the sign before the bracket; empty for a plain key.
     anchor: str
     key: "Constant | Interpolation"
@@ -99,20 +108,27 @@ class MapEntry(NamedTuple):
     child: "Tree"
 
     def name(self, scope: VariableScope) -> str:
+        """Return the key with its variables filled in."""
         return as_text(self.key.render(scope))
 
 
 class MapTree(NamedTuple):
+    """A mapping, whose keys and values may have variables."""
+
     entries: list[MapEntry]
 
     def render(self, scope: VariableScope) -> dict[str, Any]:
+        """Return the mapping with its variables filled in."""
         return {entry.name(scope): entry.child.render(scope) for entry in self.entries}
 
 
 class ListTree(NamedTuple):
+    """A list, whose items may have variables."""
+
     items: list["Tree"]
 
     def render(self, scope: VariableScope) -> list[Any]:
+        """Return the list with its variables filled in."""
         return [item.render(scope) for item in self.items]
 
 
@@ -120,6 +136,7 @@ Tree: TypeAlias = Constant | Interpolation | MapTree | ListTree
 
 
 def parse_field(node: PolicyNode, text: str) -> list[Part]:
+    """Split `text` into literal text and variables. An error names the line of `node`."""
     try:
         return parse_variables(text)
     except InputError as error:
@@ -127,7 +144,11 @@ def parse_field(node: PolicyNode, text: str) -> list[Part]:
 
 
 def compile_tree(node: PolicyNode, anchors: str = "") -> Tree:
-    """`anchors` are the signs that a key may have here. Where there are none, brackets are ordinary text."""
+    """Compile a field and all that is below it.
+
+    `anchors` are the signs that a key may have, such as `+` for `+(key)`. If there are none, brackets are ordinary
+    text.
+    """
     if isinstance(node.value, list):
         return ListTree([compile_tree(item, anchors) for item in node.items()])
     if isinstance(node.value, dict):
@@ -139,13 +160,14 @@ def compile_tree(node: PolicyNode, anchors: str = "") -> Tree:
 
 
 def from_data(value: Any) -> Tree:
-    """Inserted data, in which nothing is an anchor or a variable."""
+    """Return a tree for data that a variable brought, in which nothing is an anchor or a variable."""
     if isinstance(value, dict):
         return MapTree([MapEntry("", Constant(key), "?", from_data(child)) for key, child in value.items()])
     return ListTree([from_data(item) for item in value]) if isinstance(value, list) else Constant(value)
 
 
 def to_compare(tree: Tree, scope: VariableScope) -> Any:
+    """Render a tree for a comparison, as `Interpolation.to_compare` does for a string."""
     if isinstance(tree, ListTree):
         return [to_compare(item, scope) for item in tree.items]
     return tree.to_compare(scope) if isinstance(tree, Interpolation) else tree.render(scope)
@@ -170,7 +192,7 @@ def _entry(key: str, node: PolicyNode, anchors: str) -> MapEntry:
 
 
 def _dereferenced(node: PolicyNode) -> Any:
-    """With each `$(./../field)` replaced by that field of the policy."""
+    """Return the field's text with each `$(./../field)` replaced by that field of the policy."""
 
     def target(found: re.Match[str]) -> Any:
         ups = posixpath.normpath(found[2]).split("/")

@@ -1,4 +1,4 @@
-"""Importing this fills the table of functions."""
+"""The functions of expressions, in one module for each subject. Importing this package registers all of them."""
 
 from keyturn.policy.jmespath.functions import (
     arithmetic,

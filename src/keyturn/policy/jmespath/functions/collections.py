@@ -1,4 +1,4 @@
-"""Functions on objects and arrays."""
+"""Functions that read and rebuild objects and arrays by keys that are computed."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Container image references."""
+"""Container image references, with the defaults that Docker gives to their missing parts."""
 
 import re
 
@@ -17,7 +17,10 @@ def _image_normalize(image: str) -> str:
 
 
 def image_parts(text: str) -> dict[str, str]:
-    """The first step is a registry only if it could not be part of a path on Docker Hub."""
+    """Split a reference into the fields of the variable `images`, leaving out the empty ones.
+
+    The first step is a registry only if it could not be part of a path on Docker Hub.
+    """
     rest, _, digest = text.partition("@")
     registry, slash, path = rest.partition("/")
     if not (slash and ("." in registry or ":" in registry or registry == "localhost" or registry != registry.lower())):

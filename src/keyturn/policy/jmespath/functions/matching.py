@@ -1,4 +1,4 @@
-"""Regular expressions and globs."""
+"""Functions that match and replace text, by Go's regular expressions and by Kyverno's wildcards."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -18,6 +18,7 @@ _GROUP_NUMBER = re.compile(r"0|[1-9][0-9]{0,8}")
 
 
 def compile_regex(regex: str) -> Any:
+    """Compile a function's argument. Raises ArgumentError if Go would refuse it."""
     if (compiled := go.regex(regex)) is None:
         raise ArgumentError("the regex is not valid in Go's syntax, which has no look-around or \\1")
     return compiled
@@ -69,7 +70,7 @@ def _substitute(regex: str, text: str, replace: Callable[[_Spans], str]) -> str:
 
 
 def _matches(regex: str, text: str) -> Iterator[_Spans]:
-    """Found in the runes and given as places in the text, so that raw bytes match `.` and still survive."""
+    """Yield the spans of each match. A byte that is not UTF-8 matches as U+FFFD, and stays as it is in the text."""
     pattern, content = compile_regex(regex), runes(text).encode()
     scanned = characters = 0
     for match in pattern.finditer(content):
@@ -84,7 +85,10 @@ def _matches(regex: str, text: str) -> Iterator[_Spans]:
 
 
 def matches_glob(pattern: str, text: str) -> bool:
-    """`*` is any text and `?` any one character. The first fit of each piece is as good as any, so none is retried."""
+    """Whether the whole text matches, where `*` is any text and `?` is any one character.
+
+    The first fit of each piece between stars is as good as any other, so the match never backtracks into one.
+    """
     pieces = [".".join(map(re.escape, piece.split("?"))) for piece in pattern.split("*")]
     middle = "".join(f"(?>.*?{piece})" for piece in pieces[1:-1] if piece)
     regex = pieces[0] + (f"{middle}.*{pieces[-1]}" if len(pieces) > 1 else "")

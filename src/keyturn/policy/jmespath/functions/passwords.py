@@ -31,6 +31,7 @@ def _random(regex: str) -> str:
 
 
 def random_text(regex: str) -> str:
+    """Return new text that matches the regex. Raises ArgumentError for a regex that none can be drawn for."""
     if not regex:
         raise ArgumentError("the regex is empty")
     pattern = compile_regex(regex)
@@ -59,7 +60,7 @@ def _parse(tokens: Iterator[re.Match[str]]) -> _Choices:
 
 
 def _characters(atom: str) -> str:
-    """Of printable ASCII and the atom's own characters, those that it matches. Else white space, as for \\n."""
+    """Return the characters to draw from for one atom: printable ASCII and its own, or else white space."""
     pattern = compile_regex(atom)
     for candidates in (_PRINTABLE + atom, "\t\n\r"):
         if found := "".join(filter(pattern.fullmatch, dict.fromkeys(candidates))):

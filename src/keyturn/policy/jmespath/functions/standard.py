@@ -59,7 +59,7 @@ def _to_number(value: Any) -> Any:
 
 
 def _ranked(items: list[Any], step: Callable[[Any], Any] | None) -> list[tuple[Any, Any]]:
-    """Each item after what it sorts by."""
+    """Return each item paired with the key that it sorts by."""
     keys = list(map(step, items)) if step else items
     if all(isinstance(key, str) for key in keys):
         keys = list(map(to_bytes, keys))

@@ -9,7 +9,7 @@ from keyturn.policy.jmespath.registry import function
 
 
 def _one(*candidates: str) -> str:
-    """The first that is a single character. Python's mappings may give several, as SS for ß."""
+    """Return the first candidate that is one character. Python's case mappings may give several, as SS for ß."""
     return next(candidate for candidate in candidates if len(candidate) == 1)
 
 

@@ -19,8 +19,8 @@ _OPERATORS: dict[str, Callable[[int, int], bool]] = {">": operator.gt, ">=": ope
 _OPERATORS |= {"<=": operator.le, "!": operator.ne, "!=": operator.ne}
 
 
-def parse_version(text: str) -> tuple[Any, ...] | None:
-    """What sorts as the version does. None if it is not one."""
+def _sort_key(text: str) -> tuple[Any, ...] | None:
+    """Return a tuple that sorts as the version does, or None if the text is not a version."""
     if not (found := _VERSION.fullmatch(text)):
         return None
     tags = [(0, int(tag)) if tag.isdigit() else (1, tag) for tag in found[4].split(".")] if found[4] else []
@@ -33,7 +33,7 @@ def _holds(version: tuple[Any, ...], comparison: str) -> bool:
         major, minor = int(wildcard[1]), int(wildcard[2] or 0)
         beyond = (major, minor + 1) if wildcard[2] else (major + 1, 0)
         side = (version >= (*beyond, 0, True, [])) - (version < (major, minor, 0, True, []))
-    elif limit := parse_version(bound):
+    elif limit := _sort_key(bound):
         side = (version > limit) - (version < limit)
     else:
         raise ArgumentError("the range is not valid: a version has three numbers and no v, as 1.2.3")
@@ -43,7 +43,7 @@ def _holds(version: tuple[Any, ...], comparison: str) -> bool:
 @function("semver_compare(version, range)")
 def _semver_compare(version: str, ranges: str) -> bool:
     # Kyverno takes what is no version, such as the tag `latest`, for 0.0.0, and policies count on that.
-    rank = parse_version(version) or (0, 0, 0, True, [])
+    rank = _sort_key(version) or (0, 0, 0, True, [])
     choices = [choice.split() or [""] for choice in re.sub(r"(?<=[<>=]) +", "", ranges).split("||")]
     # Every comparison is made, so that a bad one fails whatever the version.
     results = [[_holds(rank, comparison) for comparison in choice] for choice in choices]
