@@ -126,7 +126,7 @@ def test_helm_with_avps_variables(app, path, programs):
     metadata, data = objects["Secret"]["metadata"], objects["Secret"]["stringData"]
     assert metadata["name"] == "shop"
     assert metadata["namespace"] == "prod"
-    assert "CustomResourceDefinition" in objects == True
+    assert "CustomResourceDefinition" in objects
     assert unquote(urlsplit(data["url"]).password) == PASSWORD
     assert data["rest"] == "file inline $(touch${IFS}ran);x,y"
     assert data["cluster"] == "v1.31.2 true"
@@ -160,7 +160,7 @@ def test_report_2_a_failing_chart_fails_the_application(app, programs):
     done = app.generate("argocd-vault-plugin-helm")
     assert done.returncode == 1
     assert done.stdout == ""
-    assert "no licence" in done.stderr == True
+    assert "no licence" in done.stderr
 
 
 def test_report_11_a_project_reads_only_its_own_paths(app, vault, path, tmp_path):

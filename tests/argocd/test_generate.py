@@ -41,7 +41,7 @@ def test_the_link_has_avps_command_line(shell, path):
     )
     usage = shell("argocd-vault-plugin")
     assert usage.returncode == 0
-    assert "generate" in usage.stdout == True
+    assert "generate" in usage.stdout
     assert shell("argocd-vault-plugin generate").returncode == 1
     done = shell("argocd-vault-plugin generate - --disable-token-cache --verbose-sensitive-output -v", secret(path))
     assert next(yaml.safe_load_all(done.stdout))["stringData"] == {"pw": "right"}
@@ -60,7 +60,7 @@ def test_report_2_a_failed_renderer_fails_the_pipe(shell):
     done = shell("false | argocd-vault-plugin generate -")
     assert done.returncode == 1
     assert done.stdout == ""
-    assert "no Kubernetes objects" in done.stderr == True
+    assert "no Kubernetes objects" in done.stderr
 
 
 def test_a_late_failure_prints_nothing_and_quotes_nothing(keyturn, path):

@@ -1,3 +1,5 @@
+"""Rendering files from end to end, with a secrets file as the store."""
+
 import base64
 import io
 import json
@@ -14,6 +16,7 @@ from keyturn.render.pipeline import RenderOptions, render
 from keyturn.render.resolve import Resolver
 from keyturn.stores.store import Field, Secret
 from keyturn.values import Value
+from tests.support.placeholders import b64
 
 P = "<path:db#pw>"
 HARD = "hunter2 \"'\\@/:#$\n"
@@ -21,10 +24,6 @@ HARD = "hunter2 \"'\\@/:#$\n"
 
 def secret(fields, kind="Secret"):
     return f"apiVersion: v1\nkind: {kind}\nmetadata: {{name: db}}\n{fields}\n"
-
-
-def b64(text):
-    return base64.b64encode(text.encode()).decode()
 
 
 @pytest.fixture
@@ -154,7 +153,9 @@ def test_importing_the_pipeline_loads_no_heavy_library():
 def test_a_name_that_plans_print_may_not_come_from_the_store(run, tmp_path, keyturn, fields, line):
     assert "hunter2" in run(f"apiVersion: v1\nkind: Secret\n{fields}\n", "hunter2").text()
     result = keyturn("plan", tmp_path, "--against", tmp_path, "--secrets", tmp_path / "secrets.json")
-    assert (result.returncode, result.stdout, "hunter2" in result.stderr) == (2, "", False)
+    assert result.returncode == 2
+    assert result.stdout == ""
+    assert "hunter2" not in result.stderr
     assert f"in.yaml:{line}: " in result.stderr and "may not come from the store" in result.stderr
 
 
@@ -162,7 +163,7 @@ def test_checksum_warnings_are_capped(run):
     template = {"metadata": {"annotations": {"checksum/db": "0"}}, "spec": {"volumes": [{"secretName": "db"}]}}
     workload = f"---\napiVersion: apps/v1\nkind: Deployment\nspec: {json.dumps({'template': template})}\n"
     warnings = run(secret(f"stringData: {{a: {P}}}") + workload * 20).warnings
-    assert (len(warnings), warnings[-1]) == (4, "more workloads have such checksums")
+    assert warnings[3:] == ["more workloads have such checksums"]
 
 
 def test_a_folder_may_hold_what_its_inventory_draws_on(tmp_path):
@@ -182,35 +183,3 @@ def test_a_folder_may_hold_what_its_inventory_draws_on(tmp_path):
     (tmp_path / "group_vars/all/secrets.yml").unlink()
     with pytest.raises(InputError, match="not a Kubernetes object"):
         render([str(tmp_path)], options)
-
-
-@pytest.mark.parametrize(
-    "other",
-    [
-        "spec: {a: b} # kept",
-        f"spec: {{a: {P}}}",
-        f"spec: {{a: {b64(P)}}}",
-        'spec: {a: "\\x3cpath:db#pw>"}',
-        "metadata: {annotations: {avp.kubernetes.io/path: db}}\nspec: {a: <pw>}",
-        "spec: {a: <path:db>}",
-        "spec: {a: b",
-        "spec: *nowhere",
-        "items: [1]",
-        "...\na: b",
-    ],
-)
-def test_passing_objects_through_unbuilt_changes_no_result(tmp_path, other):
-    plain = "---\napiVersion: v1\nkind: Service\n"
-    (tmp_path / "in.yaml").write_text(f"# top\n{plain * 2}{plain}{other}\n---\n{secret(f'type: {P}')}{plain}")
-    (tmp_path / "secrets.yaml").write_text("db: {pw: hunter2}")
-
-    def outcome(text_only):
-        options = RenderOptions(tmp_path / "secrets.yaml", avp=True, text_only=text_only)
-        try:
-            rendered = render([str(tmp_path)], options)
-        except InputError as error:
-            return str(error)
-        assert (len(rendered.documents) < 5) == text_only
-        return rendered.text()
-
-    assert outcome(True) == outcome(False)

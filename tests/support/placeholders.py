@@ -10,6 +10,10 @@ from keyturn.stores.store import Field, NotFoundError, Secret
 from keyturn.values import Value
 
 P = "<path:kv/data/a#pw>"
+PATH = {"avp.kubernetes.io/path": "kv/data/a"}
+REMOVE = PATH | {"avp.kubernetes.io/remove-missing": "true"}
+IGNORE = {"avp.kubernetes.io/ignore": "true"}
+HARD = "p@ss w+rd\"'\\<é>\n"
 _TYPES = {int: "number", float: "number", bool: "boolean", dict: "object", list: "list", type(None): "null"}
 
 
@@ -20,6 +24,14 @@ def b64(text):
 def manifest(kind="ConfigMap", annotations=None, api="v1", **fields):
     metadata = {"name": "app"} | ({"annotations": annotations} if annotations else {})
     return json.dumps({"apiVersion": api, "kind": kind, "metadata": metadata} | fields) + "\n"
+
+
+def piped(modifiers, key="pw"):
+    return f"<path:kv/data/a#{key} | {modifiers}>"
+
+
+def application(source, annotations=None):
+    return manifest("Application", annotations, "argoproj.io/v1alpha1", spec={"source": source})
 
 
 class Run:

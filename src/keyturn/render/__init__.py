@@ -1,1 +1,12 @@
-"""From inputs with placeholders to finished manifests."""
+"""Turns the inputs of a command into finished manifests, with a value in the place of each placeholder.
+
+Importing this package loads nothing, so that each command pays only for the modules that it uses:
+
+- `pipeline` reads a command's inputs and resolves them. Most callers need only this.
+- `inputs` reads files, Helm charts, kustomizations and Ansible inventories.
+- `resolve` replaces the placeholders in documents that the caller has read itself.
+- `placeholders` has the syntax of placeholders, and finds those that were left in an object.
+- `provenance` reads and writes the annotation that says which secrets an object was rendered from.
+"""
+
+__all__ = ["inputs", "pipeline", "placeholders", "provenance", "resolve"]

@@ -1,4 +1,4 @@
-"""Read the inputs and resolve their placeholders: the first steps of every command that takes INPUT."""
+"""Reads the inputs and resolves their placeholders. These are the first steps of every command that takes INPUT."""
 
 import gc
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -12,10 +12,10 @@ from keyturn.manifests.document import Document
 from keyturn.manifests.files import STDIN
 from keyturn.manifests.stream import Skip
 from keyturn.manifests.writer import write_documents
-from keyturn.render.bystanders import is_bystander
 from keyturn.render.inputs.classify import Input, classify, is_commented_out, read_files
 from keyturn.render.inputs.helm.options import HelmOptions
 from keyturn.render.inputs.inventory import InventorySettings
+from keyturn.render.prefilter import passes_through
 from keyturn.render.resolve import Resolver
 from keyturn.stores.registry import open_store
 from keyturn.stores.store import Store, on_demand
@@ -24,23 +24,25 @@ from keyturn.values import Value
 
 @dataclass(frozen=True, slots=True)
 class RenderOptions:
+    """Where values come from, how each kind of input is read, and what the result is wanted for."""
+
     secrets_file: Path | None = None
     inventory: InventorySettings = field(default_factory=InventorySettings)
-    # Placeholders mean what they mean to argocd-vault-plugin, where that differs.
+    # Whether placeholders mean what they mean to argocd-vault-plugin, where that differs.
     avp: bool = False
-    # Opens the store, in place of the one that `secrets_file`, keyturn.toml or the environment would pick.
+    # This opens the store, in place of the one that `secrets_file`, keyturn.toml or the environment would pick.
     open_store: Callable[[], Store] | None = None
     helm: HelmOptions = field(default_factory=HelmOptions)
-    # A kustomization may inflate charts.
+    # Whether a kustomization may inflate charts.
     enable_helm: bool = False
     # False leaves placeholders as they are, and needs no store.
     resolve: bool = True
-    # The objects are to be written beside a running release: a chart's passing hooks are left out, its varying keys
-    # are marked, and no name may come from the store.
+    # Whether the objects are to be written beside a running release. If so, a chart's temporary hooks are left out, the
+    # keys that differ in each render are marked, and no name may come from the store.
     for_delivery: bool = False
-    # Only `Rendered.text` is wanted, so `documents` may lack objects that pass through unchanged.
+    # Whether only `Rendered.text` is wanted. If so, `documents` may lack objects that pass through unchanged.
     text_only: bool = False
-    # Picks, by their text, documents of files that the caller has no use for. `documents` may lack them.
+    # This tells from a document's text that the caller has no use for it. `Rendered.documents` may lack such documents.
     skip: Skip = None
     # Files and folders of policies. The caller runs them on the result, as it knows whether there is a cluster.
     policies: tuple[Path, ...] = ()
@@ -50,21 +52,23 @@ class RenderOptions:
 class Rendered:
     """Objects with their placeholders resolved, and each List replaced by its items.
 
-    To change one before `text`, give it a new body: the old one is what tells which text is untouched.
+    To change an object before calling `text`, give its document a new body. The writer compares that with the body
+    which was read, to tell which text can stay as it is.
     """
 
     documents: list[Document]
     warnings: list[str] = field(default_factory=list)
-    # What the placeholders gave, to be kept out of messages.
+    # The values that the placeholders gave, which the caller must keep out of messages.
     values: Collection[Value] = ()
 
     def text(self) -> str:
+        """Return the objects as one YAML stream, in which whatever did not change is as it was written."""
         with _no_collection():
             return write_documents(self.documents)
 
 
 def render(inputs: Sequence[str], options: RenderOptions) -> Rendered:
-    """All or nothing: raises KeyturnError unless every placeholder was resolved."""
+    """Read the inputs and resolve them. Raises KeyturnError unless every placeholder was resolved."""
     given = classify(inputs, options.helm)
     password_file = options.inventory.vault_password_file
     cluster = options.helm.kubeconfig, options.helm.context
@@ -98,17 +102,17 @@ def _read(
 
         documents = build(Path(entry.name), resolver, options.helm.program if options.enable_helm else None)
     else:
-        skip = is_bystander if options.text_only else options.skip
+        skip = passes_through if options.text_only else options.skip
         documents = read_files(entry.name, options.inventory, options.secrets_file, skip)
     if not documents and not (options.avp and entry.kind == "files" and is_commented_out(entry.name)):
-        # Most often a program earlier in the pipe failed, and no output could be taken for "delete everything".
+        # Most often a program earlier in the pipe failed, and an empty output could be taken for "delete everything".
         raise InputError("holds no Kubernetes objects", Location(STDIN if entry.name == "-" else entry.name))
     return documents
 
 
 @contextmanager
 def _no_collection() -> Iterator[None]:
-    """Parsed data has no cycles, so the collector would only walk it again and again as it grows."""
+    """Pause the garbage collector. Parsed data has no cycles, so it would only walk the data again and again."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,4 +1,7 @@
-"""The annotation that says which secrets an object was rendered from. docs/placeholders.md has its format."""
+"""Reads and writes the annotation that says which secrets an object was rendered from.
+
+The annotation holds paths and versions, and nothing that is computed from a value. docs/placeholders.md has its format.
+"""
 
 import json
 from collections.abc import Iterable
@@ -14,22 +17,25 @@ FORMAT = 1
 
 
 class Origin(NamedTuple):
+    """One secret in the store that an object took values from."""
+
     path: str
-    # What the store called the version that it served. None if it has no versions.
+    # The store's name for the version that it served, or None if the store keeps no versions.
     version: str | None = None
-    # The version or stage that the placeholder asked for. None for the latest.
+    # The version or stage that the placeholder asked for, or None for the latest.
     requested: str | None = None
     # False if there was no such path, and a default was used.
     found: bool = True
 
 
 def with_origins(body: Object, origins: Iterable[Origin]) -> Object:
-    """A copy that records `origins`. It is top-level metadata only, so no Pod restarts for it."""
+    """Return a copy of the object that records `origins`. Only top-level metadata changes, so no Pod restarts."""
     origins = set(origins)
     with suppress(InputError):
-        # An earlier pass resolved other placeholders.
+        # The object may have a record from an earlier pass, which resolved other placeholders.
         now = {(origin.path, origin.requested) for origin in origins}
         origins |= {origin for origin in read_origins(body) if (origin.path, origin.requested) not in now}
+    # A field that has its default is left out.
     entries = [
         {name: item for name, item in origin._asdict().items() if item is not None and item is not True}
         for origin in sorted(origins, key=lambda origin: (origin.path, str(origin[1:])))
@@ -40,7 +46,10 @@ def with_origins(body: Object, origins: Iterable[Origin]) -> Object:
 
 
 def read_origins(body: Object) -> list[Origin]:
-    """Empty if the object has no record. Raises InputError if the record is damaged or from a later release."""
+    """Return the origins that an object records, if any.
+
+    Raises InputError if the record is damaged or was written by a later release.
+    """
     text = annotations(body).get(ANNOTATION)
     if text is None:
         return []

@@ -1,4 +1,8 @@
-"""The strings of an object or a values tree that hold placeholders, and what each becomes."""
+"""Finds the strings of an object or a values tree that hold placeholders, and works out what each becomes.
+
+Such a string is called a site. All sites are found before any value is known, so no value is ever searched for
+placeholders.
+"""
 
 import json
 from collections.abc import Collection, Iterator
@@ -8,20 +12,25 @@ from typing import Any
 from keyturn.errors import InputError
 from keyturn.kube.data import DATA_FIELDS, decode_base64, is_base64_field, is_key
 from keyturn.kube.objects import FieldPath, Object
-from keyturn.render.formats.codecs import Base64, require_text
-from keyturn.render.formats.finder import Finder
+from keyturn.render.formats.codecs import require_text
+from keyturn.render.formats.finder import HoleFinder
 from keyturn.render.formats.place import Place, place_of, takes_a_number, takes_only_text
-from keyturn.render.formats.template import Filling, Mark, Piece, Reference, Template
+from keyturn.render.formats.template import FillContext, Piece, Reference, ReferenceNode, Template
 from keyturn.render.placeholders.leftovers import find_leftover
 from keyturn.render.placeholders.lookup import Resolved
 from keyturn.render.placeholders.syntax import Placeholder, with_all_keys
+from keyturn.values.encodings import Encoder
 
+# This stands in for every value while a text is checked for placeholders that would be left in it.
 _INERT = Resolved(b"inert")
 
 
 @dataclass(slots=True)
 class Site:
+    """A string with placeholders or tokens, and where it is in its tree."""
+
     path: FieldPath
+    # Whether the string is the last step of `path`, and not the value there.
     is_key: bool
     place: Place
     template: Template = field(repr=False)
@@ -29,21 +38,26 @@ class Site:
 
 
 class ScanError(InputError):
+    """A string holds a placeholder that cannot be resolved as it is written. `path` leads to the string."""
+
     def __init__(self, message: str, path: FieldPath) -> None:
         super().__init__(message)
         self.path = path
 
 
-class Scanner:
-    """Finds the sites, before any value is known, so that no value is ever searched."""
+class SiteScanner:
+    """Finds sites. Use one scanner for many trees, because it remembers the strings that have no holes."""
 
     def __init__(self, tokens: Collection[str] = (), *, generic: bool = False) -> None:
-        self.finder = Finder(tokens, generic=generic)
-        # Most strings recur in every object.
+        self.finder = HoleFinder(tokens, generic=generic)
+        # The strings that are known to have no holes. Most strings recur in every object.
         self._clean: set[str] = set()
 
     def sites(self, tree: Any, body: Object | None) -> list[Site]:
-        """`body` is the tree again if it is an object. Raises ScanError."""
+        """Return the sites of a tree, in order. Raises ScanError.
+
+        `body` is the tree again if it is a Kubernetes object, and None if it is a chart's values.
+        """
         sites, clean = [], self._clean
 
         def visit(node: Any, path: FieldPath) -> None:
@@ -79,30 +93,23 @@ class Scanner:
 
 
 def _last_scan(template: Template) -> None:
-    """Looks at the text as it will be written, but with an inert word for each value."""
-    if not isinstance(template.only(), Mark) and (cause := find_leftover(_with_inert_values(template))):
+    """Raise InputError if a placeholder would be left in the text once its holes are filled."""
+    if isinstance(template.only(), ReferenceNode):
+        return
+    if cause := find_leftover(template.write(FillContext(lambda _: _INERT)).text):
         raise InputError(cause)
 
 
-def _with_inert_values(template: Template) -> str:
-    return template.write(Filling(lambda _: _INERT)).text
-
-
 def is_data_section(body: Object, path: FieldPath) -> bool:
+    """Whether the path leads to the whole mapping of a Secret's or a ConfigMap's keys."""
     return len(path) == 1 and path[0] in DATA_FIELDS.get(body["kind"], ())
 
 
-def written(template: Template, place: Place, filling: Filling) -> Piece:
-    piece = template.write(filling)
+def write_field(template: Template, place: Place, context: FillContext) -> Piece:
+    """Fill the template of a whole field. Raises InputError unless the result is text, and base64 where it must be."""
+    piece = template.write(context)
     require_text(piece)
-    if place.encoded and _is_bare(template):
-        try:
-            decode_base64(piece.text)
-        except ValueError:
-            pass
-        else:
-            if piece.type == "string":
-                return piece
+    if place.encoded and _is_bare(template) and not (piece.type == "string" and _is_base64(piece.text)):
         raise InputError(
             f"this field must be base64, and with the value of {piece.name} it is not; "
             "add `| base64encode` to a placeholder that stands alone, or move the key under stringData"
@@ -110,8 +117,11 @@ def written(template: Template, place: Place, filling: Filling) -> Piece:
     return piece
 
 
-def field_value(site: Site, body: Object, filling: Filling, *, avp: bool) -> Any:
-    """What the site's field becomes. `avp` keeps argocd-vault-plugin's meanings where they differ."""
+def field_value(site: Site, body: Object, context: FillContext, *, avp: bool) -> Any:
+    """Return what the site's field becomes, which need not be a string. Raises KeyturnError.
+
+    `avp` keeps argocd-vault-plugin's meanings where they differ from Keyturn's.
+    """
     if site.place.encoded and not avp and _is_bare(site.template):
         for placeholder in placeholders(site):
             if "base64encode" not in (modifier.name for modifier in placeholder.modifiers):
@@ -121,12 +131,12 @@ def field_value(site: Site, body: Object, filling: Filling, *, avp: bool) -> Any
                     f"move this key under {instead}, or add `| base64encode` "
                     "(`| base64decode | base64encode` if the store holds base64)"
                 )
-    values = [filling.look_up(reference) for reference in site.references]
-    is_alone = isinstance(site.template.only(), Mark) and not site.is_key
+    values = [context.look_up(reference) for reference in site.references]
+    is_alone = isinstance(site.template.only(), ReferenceNode) and not site.is_key
     if is_alone and is_data_section(body, site.path):
-        return _section(values[0], is_base64_field(body["kind"], str(site.path[0])), filling)
+        return _section(values[0], is_base64_field(body["kind"], str(site.path[0])))
     if is_alone and values[0].type != "string" and _keeps_its_type(site, values[0], body, avp):
-        return json.loads(written(site.template, site.place, filling).text)
+        return json.loads(write_field(site.template, site.place, context).text)
     for value in () if avp else values:
         if value.type in ("object", "list") and not value.modifiers and value.members is None:
             # In a secrets file, the password {abc} is an object unless it is quoted.
@@ -134,31 +144,43 @@ def field_value(site: Site, body: Object, filling: Filling, *, avp: bool) -> Any
                 f"{value.name} is a whole {value.type}, not text; "
                 "in YAML, quote it, or add `| jsonParse` for it as it is, or `| jsonPath {@}` for its JSON"
             )
-    return written(site.template, site.place, filling).text
+    return write_field(site.template, site.place, context).text
 
 
-def placeholders(site: Site) -> Iterator[Placeholder]:
-    return (reference for reference in site.references if isinstance(reference, Placeholder))
+def placeholders(*sites: Site) -> Iterator[Placeholder]:
+    """Yield the references of these sites that are looked up in the store."""
+    return (reference for site in sites for reference in site.references if isinstance(reference, Placeholder))
+
+
+def _is_base64(text: str) -> bool:
+    try:
+        decode_base64(text)
+    except ValueError:
+        return False
+    return True
 
 
 def _is_bare(template: Template) -> bool:
-    return bool(template.holes) and isinstance(template.holes[0].node, Mark)
+    """Whether the placeholders of a base64 field are visible, as opposed to inside the base64."""
+    return bool(template.holes) and isinstance(template.holes[0].node, ReferenceNode)
 
 
 def _keeps_its_type(site: Site, value: Resolved, body: Object, avp: bool) -> bool:
+    """Whether a value that is not a string, and is all of its field, stays a number, a boolean or a collection."""
     (reference,) = site.references
     if not isinstance(reference, Placeholder) or value.indent is not None:
         return False
     if takes_only_text(body, site.path):
         return False
-    asked = (
-        avp or reference.path is None or value.members is not None or {"jsonParse", "yamlParse"} & {*value.modifiers}
-    )
-    return bool(asked) or (value.type == "number" and takes_a_number(body, site.path))
+    is_generic, is_all_keys = reference.path is None, value.members is not None
+    is_parsed = not {"jsonParse", "yamlParse"}.isdisjoint(value.modifiers)
+    if avp or is_generic or is_all_keys or is_parsed:
+        return True
+    return value.type == "number" and takes_a_number(body, site.path)
 
 
-def _section(value: Resolved, encoded: bool, filling: Filling) -> dict[str, str]:
-    """All of `data` or `stringData` from one placeholder."""
+def _section(value: Resolved, encoded: bool) -> dict[str, str]:
+    """Return all of `data` or `stringData` from the value of one placeholder."""
     if value.type != "object":
         raise InputError(f"{value.name} is not a mapping; write <path:PATH#*> for all keys, or add `| jsonParse`")
     if value.members is not None:
@@ -168,12 +190,9 @@ def _section(value: Resolved, encoded: bool, filling: Filling) -> dict[str, str]
         texts = {key: item if isinstance(item, str) else json.dumps(item) for key, item in members.items()}
     if not all(map(is_key, texts)):
         raise InputError(f"{value.name} has a key that Kubernetes refuses: use letters, digits, '-', '_' and '.'")
-    # With `| jsonParse`, as in argocd-vault-plugin, the store holds what the field holds.
     if encoded and value.members is not None:
-        return {key: Base64().encode(Piece(texts[key], value.name), filling) for key in sorted(texts)}
-    for text in texts.values() if encoded else ():
-        try:
-            decode_base64(text)
-        except ValueError:
-            raise InputError(f"a member of {value.name} is not base64; use stringData") from None
+        return {key: Encoder.BASE64.write(texts[key]) for key in sorted(texts)}
+    # With `| jsonParse`, as in argocd-vault-plugin, the store holds base64 already.
+    if encoded and not all(map(_is_base64, texts.values())):
+        raise InputError(f"a member of {value.name} is not base64; use stringData")
     return {key: require_text(Piece(texts[key], value.name)) for key in sorted(texts)}

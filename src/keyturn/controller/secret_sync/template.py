@@ -11,7 +11,7 @@ from keyturn.kube.well_known import SYNCED_BY
 from keyturn.manifests.document import Document
 from keyturn.manifests.reader import read_documents
 from keyturn.plan import Desired, desired_objects
-from keyturn.render.placeholders.annotations import scope_of
+from keyturn.render.placeholders.annotations import avp_settings
 from keyturn.render.provenance import ANNOTATION, Origin, read_origins
 from keyturn.render.resolve import Resolver
 from keyturn.stores.store import Store
@@ -49,7 +49,7 @@ def _secret(sync: SecretSync) -> Object:
     notes = annotations(template)
     steering = {name: text for name, text in notes.items() if name.startswith("avp.kubernetes.io/") and "<" not in text}
     body = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": sync.ref.name, "annotations": steering}}
-    if scope_of(body).ignore:
+    if avp_settings(body).ignore:
         raise InputError("with avp.kubernetes.io/ignore, the Secret would hold the placeholders themselves")
     body |= {name: template[name] for name in ("data", "stringData") if name in template}
     return body | ({"data": f"<path:{template['dataFrom']}#*>"} if "dataFrom" in template else {})

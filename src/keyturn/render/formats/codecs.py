@@ -1,51 +1,55 @@
-"""Encodings that are the same wherever they are met."""
+"""The codecs that several formats share: JSON strings, percent-encoding, XML entities, base64, and none at all."""
 
-import base64
 import html
 import json
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from keyturn.errors import InputError
 from keyturn.kube.data import decode_base64
-from keyturn.manifests.splice import quote as quote_string
-from keyturn.render.formats.template import Codec, Encoded, Filling, Hole, Piece, refusal
+from keyturn.render.formats.template import Codec, EncodedNode, FillContext, Hole, Piece, refusal
+from keyturn.values.encodings import Encoder
 
+# Bytes that are not UTF-8 travel as lone surrogates.
 NOT_TEXT = re.compile("[\ud800-\udfff]")
 _ESCAPED_PEM = re.compile(r"-----BEGIN [A-Z ]+-----\\[rn]")
-_URL_SAFE = str.maketrans("+/", "-_")
-_STANDARD = str.maketrans("-_", "+/")
+_TO_STANDARD_BASE64 = str.maketrans("-_", "+/")
 
 
 def require_text(piece: Piece) -> str:
+    """Return the piece's text. Raises InputError if it holds bytes that are not UTF-8."""
     if NOT_TEXT.search(piece.text):
         raise InputError(f"the value of {piece.name} is not UTF-8 text; put it under data, with `| base64encode`")
     return piece.text
 
 
-def doubt_if_escaped(piece: Piece, filling: Filling) -> None:
-    """For argocd-vault-plugin, which escapes nothing, people store a private key as JSON spells it."""
+def report_if_escaped(piece: Piece, context: FillContext) -> None:
+    """Report a PEM block that is stored with its line breaks escaped, and is about to be escaped again.
+
+    argocd-vault-plugin escapes nothing, so its users store a private key as JSON spells it.
+    """
     if piece.is_stored and _ESCAPED_PEM.match(piece.text):
-        filling.doubt(
+        context.on_ambiguity(
             f"the value of {piece.name} is PEM with its line breaks escaped already; "
             "end the placeholder with `| raw`, or store it with real line breaks"
         )
 
 
 @dataclass(frozen=True)
-class Guard(Codec):
-    """For a context that has no sure way to escape: a value goes in unchanged, or not at all."""
+class VerbatimCodec(Codec):
+    """A place that has no sure way to escape, so that a value goes in unchanged or is refused."""
 
-    context: str
+    # How the refusal names the context, and what a value must not hold there.
+    where: str
     risky: re.Pattern[str]
 
-    def encode(self, piece: Piece, filling: Filling) -> str:
+    def encoder_for(self, piece: Piece, context: FillContext) -> Encoder:
         if self.risky.search(piece.text):
-            raise refusal(piece, self.context)
-        return piece.text
+            raise refusal(piece, self.where)
+        return Encoder.VERBATIM
 
     def decode(self, text: str) -> str:
         if self.risky.search(text):
@@ -54,31 +58,35 @@ class Guard(Codec):
 
 
 class Escapes(Codec):
-    """An encoding that goes character by character, so the text around a hole can stay as it was written."""
+    """An encoding that goes character by character, so that the text around a hole can stay as it was written."""
 
-    # One escape, which stands for one character.
+    # The pattern of one escape, which stands for one character.
     escape: re.Pattern[str]
 
     def character(self, escape: str) -> str:
+        """Return the character that one escape stands for."""
         raise NotImplementedError
 
     def within(self, text: str, start: int, end: int, find: Callable[[str], Sequence[Hole]]) -> list[Hole]:
-        """The holes that `find` sees in the decoded `text[start:end]`, at their places in `text`."""
-        parts, after, shifts, index = [], [0], [start], start
+        """Decode `text[start:end]`, and return the holes that `find` sees there, at their places in `text`."""
+        # From decoded_ends[n] on, a position in the decoded text lies shifts[n] further on in `text`.
+        parts, decoded_ends, shifts, index = [], [0], [start], start
         for match in self.escape.finditer(text, start, end):
             parts += [text[index : match.start()], self.character(match[0])]
             index = match.end()
             shifts.append(shifts[-1] + len(match[0]) - 1)
-            after.append(index - shifts[-1])
+            decoded_ends.append(index - shifts[-1])
 
-        def outside(position: int) -> int:
-            return position + shifts[bisect_right(after, position) - 1]
+        def in_text(position: int) -> int:
+            return position + shifts[bisect_right(decoded_ends, position) - 1]
 
         holes = find("".join([*parts, text[index:end]]))
-        return [Hole(outside(hole.start), outside(hole.end), Encoded(self, hole.node)) for hole in holes]
+        return [Hole(in_text(hole.start), in_text(hole.end), EncodedNode(self, hole.node)) for hole in holes]
 
 
 class JsonString(Escapes):
+    """The inside of a JSON string."""
+
     escape = re.compile(
         r"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|\\u(?![dD][89a-fA-F])[0-9a-fA-F]{4}|\\[\"\\/bfnrt]"
     )
@@ -86,9 +94,10 @@ class JsonString(Escapes):
     def character(self, escape: str) -> str:
         return self.decode(escape)
 
-    def encode(self, piece: Piece, filling: Filling) -> str:
-        doubt_if_escaped(piece, filling)
-        return quote_string(require_text(piece))[1:-1]
+    def encoder_for(self, piece: Piece, context: FillContext) -> Encoder:
+        report_if_escaped(piece, context)
+        require_text(piece)
+        return Encoder.JSON_STRING
 
     def decode(self, text: str) -> str:
         return str(json.loads(f'"{text}"'))
@@ -96,7 +105,10 @@ class JsonString(Escapes):
 
 @dataclass(frozen=True)
 class Percent(Escapes):
-    """Only unreserved characters stay, which RFC 3986 and form decoders read alike."""
+    """Percent-encoding that a placeholder came in.
+
+    A value keeps only its unreserved characters, which RFC 3986 and the decoders of forms read alike.
+    """
 
     plus_is_space: bool = False
     inferred = False
@@ -108,18 +120,18 @@ class Percent(Escapes):
     def character(self, escape: str) -> str:
         return " " if escape == "+" else bytes.fromhex(escape[1:]).decode(errors="surrogateescape")
 
-    def encode(self, piece: Piece, filling: Filling) -> str:
-        return quote(piece.text, "", errors="surrogateescape")
+    def encoder_for(self, piece: Piece, context: FillContext) -> Encoder:
+        return Encoder.URL_COMPONENT
 
     def decode(self, text: str) -> str:
-        # Whether + is a space is not known, so it counts as damage.
+        # Some consumers read + as a space and others do not, so a text that holds one has no sure meaning.
         if not re.fullmatch(r"(?:[-A-Za-z0-9._~]|%[0-9a-fA-F]{2})*+", text):
             raise ValueError
         return unquote(text, errors="surrogateescape")
 
 
 class Entities(Escapes):
-    """XML's and HTML's. Line breaks and tabs are escaped too, since an attribute would turn them into spaces."""
+    """The character references of XML and HTML, in an element's text or in an attribute."""
 
     escape = re.compile(r"&(?:lt|gt|amp|quot|apos|#0*(?:9|[1-9][0-9]|1[01][0-9]|12[0-6])|#x0*[2-7][0-9a-fA-F]);")
     _forbidden = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
@@ -127,10 +139,10 @@ class Entities(Escapes):
     def character(self, escape: str) -> str:
         return html.unescape(escape) or "?"
 
-    def encode(self, piece: Piece, filling: Filling) -> str:
+    def encoder_for(self, piece: Piece, context: FillContext) -> Encoder:
         if self._forbidden.search(require_text(piece)):
             raise refusal(piece, "XML")
-        return re.sub("[\t\r\n]", lambda match: f"&#{ord(match[0])};", html.escape(piece.text))
+        return Encoder.XML
 
     def decode(self, text: str) -> str:
         if re.search("[<&\"'\r]", self.escape.sub("", text)):
@@ -140,17 +152,19 @@ class Entities(Escapes):
 
 @dataclass(frozen=True)
 class Base64(Codec):
+    """Base64 that a placeholder came in. It is written again with the same alphabet and padding, on one line."""
+
     url_safe: bool = False
     padded: bool = True
     inferred = False
 
-    def encode(self, piece: Piece, filling: Filling) -> str:
-        text = base64.b64encode(piece.text.encode(errors="surrogateescape")).decode()
-        text = text.translate(_URL_SAFE) if self.url_safe else text
-        return text if self.padded else text.rstrip("=")
+    def encoder_for(self, piece: Piece, context: FillContext) -> Encoder:
+        if self.url_safe:
+            return Encoder.BASE64_URL if self.padded else Encoder.BASE64_URL_UNPADDED
+        return Encoder.BASE64 if self.padded else Encoder.BASE64_UNPADDED
 
     def decode(self, text: str) -> str:
-        text = text.translate(_STANDARD) if self.url_safe else text
+        text = text.translate(_TO_STANDARD_BASE64) if self.url_safe else text
         return decode_base64(text if self.padded else text + "=" * (-len(text) % 4)).decode(errors="surrogateescape")
 
 

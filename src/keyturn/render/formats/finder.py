@@ -1,4 +1,4 @@
-"""Find the placeholders and tokens in a text."""
+"""Makes the Template of a text, by finding the placeholders and tokens in it under any encodings."""
 
 import re
 from collections.abc import Collection
@@ -7,16 +7,21 @@ from keyturn.errors import InputError
 from keyturn.render.formats.codecs import Base64
 from keyturn.render.formats.expansion import with_dollars_escaped
 from keyturn.render.formats.place import Place
-from keyturn.render.formats.template import BLANK, Encoded, Hole, Mark, Template, blanked
+from keyturn.render.formats.template import BLANK, EncodedNode, Hole, Reference, ReferenceNode, Template, blanked
 from keyturn.render.placeholders.leftovers import may_hold
 from keyturn.render.placeholders.syntax import Span, find_placeholders, parse_placeholder
 
 MAX_LAYERS = 24
+# A text that is shorter has no room for an encoded placeholder or token.
+_SHORTEST_ENCODED = 6
 _BINARY = re.compile(r"[\x00-\x08\udc80-\udcff]")
 
 
-class Finder:
-    """What counts as a hole: inline placeholders, generic ones as well, or neither; and any of `tokens`."""
+class HoleFinder:
+    """Finds one choice of references.
+
+    With `inline` it finds `<path:...>` and `<literal:...>`, and with `generic` also `<KEY>`. It always finds `tokens`.
+    """
 
     def __init__(self, tokens: Collection[str] = (), *, inline: bool = True, generic: bool = False) -> None:
         self._names = tokens
@@ -26,21 +31,23 @@ class Finder:
         self._tokens = re.compile(pattern) if tokens else None
         self._search_tokens = re.compile(pattern.encode()).search if tokens else None
 
-    def without_generic(self) -> "Finder":
-        return Finder(self._names) if self._generic else self
+    def without_generic(self) -> "HoleFinder":
+        """Return a finder for which `<KEY>` is ordinary text."""
+        return HoleFinder(self._names) if self._generic else self
 
     def may_hold(self, text: str) -> bool:
+        """Whether the text could have a hole. This is far quicker than `template`, and False is certain."""
         return self._generic or may_hold(text, self._search_tokens)
 
     def template(self, text: str, place: Place) -> Template:
-        """Raises InputError for a placeholder that is not well formed."""
+        """Return the template of a field's text. Raises InputError for a placeholder that is not well formed."""
         if place.encoded:
-            # One that stands bare there must give base64 itself, which the caller checks.
-            return Template(text, self.marked(text, self.marks(text)) or self._field_base64(text, place))
+            # A placeholder that is visible in a base64 field must give base64 itself, which the caller checks.
+            return Template(text, self.holes_at(text, self.marks(text)) or self._field_base64(text, place))
         return Template(text, self.holes(text, place, 0))
 
     def marks(self, text: str) -> list[Span]:
-        """The placeholders and tokens that are there to see, under no encoding."""
+        """Return the placeholders and tokens that are visible in the text, under no encoding, in order."""
         spans: list[Span] = []
         if self._inline:
             spans += find_placeholders(text, self._generic and not _BINARY.search(text))
@@ -48,9 +55,9 @@ class Finder:
             spans += (Span(*match.span()) for match in self._tokens.finditer(blanked(text, spans)))
         return sorted(spans)
 
-    def marked(self, text: str, marks: list[Span]) -> list[Hole]:
-        written = ((start, end, text[start:end]) for start, end in marks)
-        return [Hole(start, end, Mark(parse_placeholder(it) if it[0] == "<" else it)) for start, end, it in written]
+    def holes_at(self, text: str, marks: list[Span]) -> list[Hole]:
+        """Return a hole with no codecs for each of the marks."""
+        return [Hole(start, end, ReferenceNode(_reference(text[start:end]))) for start, end in marks]
 
     def _field_base64(self, text: str, place: Place) -> list[Hole]:
         try:
@@ -58,18 +65,23 @@ class Finder:
         except ValueError:
             return []
         holes = self.holes(decoded, Place(place.name), 1)
-        return [Hole(0, len(text), Encoded(Base64(), Template(decoded, holes)))] if holes else []
+        return [Hole(0, len(text), EncodedNode(Base64(), Template(decoded, holes)))] if holes else []
 
     def holes(self, text: str, place: Place, depth: int) -> list[Hole]:
+        """Return the holes of a text that lies `depth` encodings deep. Raises InputError past MAX_LAYERS."""
         marks = self.marks(text)
-        if not marks and (len(text) < 6 or not self.may_hold(text)):
+        if not marks and (len(text) < _SHORTEST_ENCODED or not self.may_hold(text)):
             return []
         if depth > MAX_LAYERS:
             raise InputError(f"text is nested deeper than the limit of {MAX_LAYERS} encodings")
         if marks == [(0, len(text))]:
-            holes = self.marked(text, marks)
+            holes = self.holes_at(text, marks)
             return with_dollars_escaped(BLANK * len(text), holes, place) if place.expanded_by else holes
         # Most placeholders are a whole field, and a run that has only those need not load the formats.
-        from keyturn.render.formats.layers import take_apart
+        from keyturn.render.formats.layers import find_holes
 
-        return take_apart(self, text, marks, place, depth)
+        return find_holes(self, text, marks, place, depth)
+
+
+def _reference(written: str) -> Reference:
+    return parse_placeholder(written) if written.startswith("<") else written

@@ -1,4 +1,8 @@
-"""What a field's position in its object tells about the text there."""
+"""What a field's position in its object tells about the text there.
+
+The same text is a file under a ConfigMap's key, a script after `sh -c`, and subject to `$(NAME)` in a container's
+environment. A value must be written differently in each.
+"""
 
 import re
 from typing import Any, Literal, NamedTuple
@@ -14,26 +18,30 @@ _RUNS_NEXT = re.compile(r"-[a-z]*c[a-z]*")
 
 
 class Place(NamedTuple):
+    """What is known about a text before it is read."""
+
     # The field's key, which is often a file's name.
     name: str = ""
-    # Kubernetes decodes the field as base64.
+    # Whether Kubernetes decodes the field as base64.
     encoded: bool = False
-    # The text is what `sh -c` runs.
+    # Whether the text is a script that `sh -c` runs.
     script: bool = False
     # Who replaces `$` references before the consumer sees the text.
     expanded_by: Literal["kubelet", "argocd"] | None = None
 
     def inside(self, name: str) -> "Place":
-        """The place of a string in the JSON or YAML that is here."""
+        """Return the place of a string that is under the key `name` in the JSON or YAML at this place."""
         return Place(name, expanded_by=self.expanded_by)
 
     @property
     def extension(self) -> str:
+        """The ending of the key in lower case, or "". An ending such as .tpl that marks a template is passed over."""
         name = re.sub(r"\.(?:tpl|tmpl|template|j2)\Z", "", self.name.lower())
         return name.rpartition(".")[2] if "." in name else ""
 
 
 def place_of(body: Object, path: FieldPath) -> Place:
+    """Return the place of the field at `path` in an object."""
     name = path[-1] if isinstance(path[-1], str) else ""
     match path:
         case (str(section), _) if is_base64_field(body["kind"], section):
@@ -54,11 +62,12 @@ def place_of(body: Object, path: FieldPath) -> Place:
 
 
 def is_application(body: Object) -> bool:
+    """Whether the object is an Application or an ApplicationSet of Argo CD."""
     return body["kind"] in ("Application", "ApplicationSet") and str(body.get("apiVersion")).startswith("argoproj.io/")
 
 
 def takes_only_text(body: Object, path: FieldPath) -> bool:
-    """Whether the API server would refuse anything but a string there."""
+    """Whether the API server would refuse anything but a string in this field."""
     if path[0] in DATA_FIELDS.get(body["kind"], ()):
         return True
     match path:
@@ -74,13 +83,14 @@ def takes_only_text(body: Object, path: FieldPath) -> bool:
 
 
 def takes_a_number(body: Object, path: FieldPath) -> bool:
-    """Whether this is a count or a port in one of Kubernetes' own kinds, where the digits in quotes never work."""
+    """Whether the field is a count or a port in one of Kubernetes' own kinds, where quoted digits never work."""
     group = str(body.get("apiVersion")).rpartition("/")[0]
     is_own = "." not in group or group.endswith(".k8s.io")
     return is_own and re.fullmatch(r"(?:\w+R|r)eplicas|(?:\w+P|p)ort|number", str(path[-1])) is not None
 
 
 def _is_script(body: Object, path: FieldPath) -> bool:
+    """Whether an item of `command` or `args` is the one that follows a shell and its `-c`."""
     holder: Any = body
     for step in path[:-2]:
         holder = holder[step]

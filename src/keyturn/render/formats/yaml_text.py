@@ -1,4 +1,8 @@
-"""Holes in embedded YAML. A scalar keeps its style if that can hold the value, and is double-quoted if not."""
+"""Finds the holes in a text that is YAML, and writes values into its scalars.
+
+A scalar keeps its style if that style can hold the value, and becomes double-quoted if not. A parser decides which: the
+filled scalar is parsed again, and must give the intended string.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -8,11 +12,11 @@ from typing import Any
 import yaml
 
 from keyturn.manifests.scalars import UNPRINTABLE, escape_unprintable, read_plain
-from keyturn.manifests.splice import PROPERTIES, quote, requoted
-from keyturn.render.formats.codecs import doubt_if_escaped, require_text
+from keyturn.manifests.splice import PROPERTIES, requoted
+from keyturn.render.formats.codecs import report_if_escaped, require_text
 from keyturn.render.formats.template import (
     BLANK,
-    Filling,
+    FillContext,
     Hole,
     Piece,
     Readings,
@@ -22,28 +26,31 @@ from keyturn.render.formats.template import (
     refusal,
 )
 from keyturn.render.placeholders.lookup import Resolved
-from keyturn.render.placeholders.modifiers import indented
 from keyturn.render.placeholders.syntax import Span
+from keyturn.values.encodings import Encoder, indented
 
-# Every parser prints these back as they were written.
+# Every parser prints these numbers and booleans back as they were written.
 SAME = r"0|-?[1-9][0-9]{0,14}|-?(?:0|[1-9][0-9]{0,6})\.[0-9]{0,6}[1-9]|true|false"
-# What some YAML parser or other takes for something else than a string, and prints differently.
+# Some YAML parsers take these scalars for something other than a string, and print them back differently.
 RETYPED = (
     rf"(?!(?:{SAME})\Z)(?:[-+]?(?:[0-9_]*\.?[0-9_]*(?:[eE][-+]?[0-9]+)?|0[xXoObB][-+]?[0-9a-fA-F_]+"
     r"|[0-9][0-9_]*(?::[0-5]?[0-9])+(?:\.[0-9_]*)?)|[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}(?:[Tt \t].*)?"
     r"|(?i:y|n|yes|no|on|off|true|false|null|[-+]?\.inf|\.nan)|~|=|<<)"
 )
+# Under a key with one of these endings a value is a string, even if it looks like a number.
 CREDENTIAL = re.compile(r"(?i)(?:pass(?:word|wd|phrase)?|pwd?|secret|token|key|user(?:name)?|login|auth)\Z")
 _SAFE_ANYWHERE = re.compile(r"[\w/][-\w./+=@]*")
 # Sentences and HTTP headers also begin with a word and a colon.
 _LIKELY_KEY = re.compile(rf"(?![A-Z][a-z]|[A-Zx]-|(?:authorization|cookie)\Z)[-\w./{BLANK}]+|<<")
-# Marks the first character of a blanked placeholder, to tell two that touch apart.
+# This replaces the first character of a blanked placeholder, so that two which touch can be told apart.
 _FIRST = "\U0010fffc"
 _BLANKED = re.compile(f"{_FIRST}{BLANK}*")
 
 
 @dataclass(slots=True)
 class _Level:
+    """A mapping or sequence that the parser is inside, with the number of nodes and the last key seen in it."""
+
     event: Any
     count: int = 0
     key: str = ""
@@ -51,37 +58,42 @@ class _Level:
 
 @dataclass(frozen=True, slots=True)
 class _Scalar:
+    """A scalar that has holes. It is written as a whole, because a value may force it into another style."""
+
+    # The scalar as the document spells it, and the string that this means.
     written: str = field(repr=False)
     inner: Template
+    # The quote or block indicator, or "" for a plain scalar.
     style: str
-    # The column of the collection that it is in, and its own if it begins a line.
+    # The column of the collection around the scalar, and the scalar's own column if it begins a line.
     parent: int
     column: int | None
     in_flow: bool
-    # None if it is a key itself.
+    # The key above the scalar, or None if the scalar is a key itself.
     key: str | None
 
     def references(self) -> Iterator[Reference]:
         return self.inner.references()
 
-    def write(self, filling: Filling) -> Piece:
+    def write(self, context: FillContext) -> Piece:
         def unindented(reference: Reference) -> Resolved:
-            value = filling.look_up(reference)
+            value = context.look_up(reference)
             return value.with_indent(0) if value.indent else value
 
-        pieces = [hole.node.write(filling._replace(look_up=unindented)) for hole in self.inner.holes]
-        return Piece(self._text(pieces, filling), pieces[0].name)
+        pieces = [hole.node.write(context._replace(look_up=unindented)) for hole in self.inner.holes]
+        return Piece(self._text(pieces, context), pieces[0].name)
 
-    def read(self, actual: str, filling: Filling) -> Readings:
-        if readings := as_written(self, actual, filling):
+    def read(self, actual: str, context: FillContext) -> Readings:
+        if readings := as_written(self, actual, context):
             return readings
         text = self._meaning(actual)
         if text is None:
             raise ValueError
-        return self.inner.read(text, filling)
+        return self.inner.read(text, context)
 
-    def _text(self, pieces: list[Piece], filling: Filling) -> str:
+    def _text(self, pieces: list[Piece], context: FillContext) -> str:
         meant = self.inner.join([require_text(piece) for piece in pieces])
+        # One placeholder without quotes may stand for a number, a collection or a part of the document.
         if not self.style and self.inner.only() and self.key is not None:
             (piece,) = pieces
             if piece.type != "string":
@@ -93,19 +105,20 @@ class _Scalar:
                     piece, "YAML, where it may be text or a part of the document (`| indent 0` says the latter)"
                 )
             if not piece.as_is and not CREDENTIAL.search(self.key) and re.fullmatch(r"\[.+\]|\{.+:.+\}", meant):
-                filling.doubt(
+                context.on_ambiguity(
                     f"the value of {piece.name} looks like a list or a mapping; "
                     "add `| yamlParse` if it is one, or put the placeholder in quotes if it is a string"
                 )
         for piece in pieces if self.style == '"' else ():
-            doubt_if_escaped(piece, filling)
+            report_if_escaped(piece, context)
         in_place = self._in_place(pieces)
-        if in_place is not None and (any(piece.as_is == "raw" for piece in pieces) or self._meaning(in_place) == meant):
+        is_raw = any(piece.as_is == "raw" for piece in pieces)
+        if in_place is not None and (is_raw or self._meaning(in_place) == meant):
             return in_place
-        return requoted(self.written, quote(meant))
+        return requoted(self.written, Encoder.JSON_WITH_QUOTES.write(meant))
 
     def _in_place(self, pieces: list[Piece]) -> str | None:
-        """None if a hole is not written as it reads, as when it is folded."""
+        """Fill the holes in the scalar's own style. Return None if a hole cannot be located, as when it is folded."""
         is_block = self.style in ("|", ">")
         margin = re.search(r"\n( *)[^ \r\n]", self.written) if is_block else None
         width = len(margin[1]) if margin else 0
@@ -119,19 +132,20 @@ class _Scalar:
             if is_block:
                 text = indented(text, width)
             elif piece.as_is != "raw" and self.style:
-                text = quote(text)[1:-1] if self.style == '"' else text.replace("'", "''")
+                text = (Encoder.JSON_STRING if self.style == '"' else Encoder.YAML_SINGLE_QUOTED).write(text)
             parts += [self.written[index:start], text]
             index = start + len(source)
         return "".join([*parts, self.written[index:]])
 
     def _meaning(self, written: str) -> str | None:
-        """The string that every parser would read if `written` stood here, if there is one."""
+        """Return the string that every parser would read if `written` stood here, or None if they could differ."""
         if UNPRINTABLE.search(written) or (self.key is None and "\n" in written):
             return None
         try:
             events = list(yaml.parse(f"{' ' * self.parent}k: {written}".encode(), yaml.CBaseLoader))
         except (yaml.YAMLError, UnicodeError):
             return None
+        # A stream, a document and a mapping open and close, around one key and one value.
         if len(events) != 8 or not isinstance(scalar := events[4], yaml.ScalarEvent) or scalar.anchor or scalar.tag:
             return None
         text: str = scalar.value
@@ -148,14 +162,18 @@ class _Scalar:
 def yaml_holes(
     text: str, marks: Sequence[Span], is_named_yaml: bool, find: Callable[[str, str], list[Hole]]
 ) -> list[Hole] | None:
-    """None if the text is not YAML. `marks` are its placeholders; `find` gives the holes of a scalar under a key."""
+    """Return the holes of a YAML text, or None if the text is not YAML.
+
+    `marks` are the text's visible placeholders and tokens. `find` is given each scalar's string and the key above it,
+    and returns the holes in that string.
+    """
     parts, index = [], 0
     for start, end in marks:
         parts += [text[index:start], _FIRST + BLANK * (end - start - 1)]
         index = end
-    frame = "".join([*parts, text[index:]])
+    masked = "".join([*parts, text[index:]])
     try:
-        events: list[Any] = list(yaml.parse(frame.encode(), yaml.CBaseLoader))
+        events: list[Any] = list(yaml.parse(masked.encode(), yaml.CBaseLoader))
     except (yaml.YAMLError, UnicodeError):
         return None
     if not _is_document(events, is_named_yaml):
@@ -171,13 +189,13 @@ def yaml_holes(
             if isinstance(event, yaml.CollectionStartEvent):
                 levels.append(_Level(event, key=level.key))
             elif isinstance(event, yaml.ScalarEvent):
-                holes += _scalar_holes(text, frame, event, level, None if is_key else level.key, find)
+                holes += _scalar_holes(text, masked, event, level, None if is_key else level.key, find)
                 level.key = event.value if is_key else level.key
     return holes
 
 
 def _is_document(events: list[Any], is_named_yaml: bool) -> bool:
-    """Most prose and scripts are valid YAML too, as one scalar or with odd keys."""
+    """Whether the text is meant as YAML. Most prose and scripts parse too, as one scalar or with odd keys."""
     nodes = [event for event in events if isinstance(event, yaml.NodeEvent)]
     if len(nodes) < 2 or not isinstance(nodes[0], yaml.CollectionStartEvent):
         return False
@@ -193,18 +211,18 @@ def _is_document(events: list[Any], is_named_yaml: bool) -> bool:
 
 
 def _scalar_holes(
-    text: str, frame: str, event: Any, level: _Level, key: str | None, find: Callable[[str, str], list[Hole]]
+    text: str, masked: str, event: Any, level: _Level, key: str | None, find: Callable[[str, str], list[Hole]]
 ) -> list[Hole]:
     start, end, style = event.start_mark.index, event.end_mark.index, event.style or ""
-    if (event.anchor or event.tag) and (properties := PROPERTIES.match(frame, start, end)):
+    if (event.anchor or event.tag) and (properties := PROPERTIES.match(masked, start, end)):
         start = properties.end()
-    sources = (_unescaped(text[slice(*match.span())], style) for match in _BLANKED.finditer(frame, start, end))
+    sources = (_unescaped(text[slice(*match.span())], style) for match in _BLANKED.finditer(masked, start, end))
     meant = _BLANKED.sub(lambda match: next(sources, match[0]), event.value)
     if not (holes := find(meant, key or "")):
         return []
     parent = level.event.start_mark.column if level.event else 0
     column = event.start_mark.column
-    begins_line = not frame[start - column : start].strip()
+    begins_line = not masked[start - column : start].strip()
     in_flow = bool(level.event and level.event.flow_style)
     scalar = _Scalar(
         text[start:end],
@@ -219,6 +237,7 @@ def _scalar_holes(
 
 
 def _unescaped(placeholder: str, style: str) -> str:
+    """Return a placeholder as it reads once the quoting of its scalar is taken off."""
     if style == "'":
         return placeholder.replace("''", "'")
     if style == '"' and "\\" in placeholder:

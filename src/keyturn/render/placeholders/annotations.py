@@ -1,4 +1,4 @@
-"""argocd-vault-plugin's annotations, which say how an object's placeholders are read."""
+"""Reads argocd-vault-plugin's annotations, which say how the placeholders of one object are resolved."""
 
 from typing import NamedTuple
 
@@ -9,8 +9,10 @@ from keyturn.kube.objects import Object
 PREFIX = "avp.kubernetes.io/"
 
 
-class Scope(NamedTuple):
-    # Where `<KEY>` is looked up. With None, it is not a placeholder.
+class AvpSettings(NamedTuple):
+    """What an object's `avp.kubernetes.io/` annotations say. The defaults are those of an object with none."""
+
+    # The path at which `<KEY>` is looked up. If it is None, `<KEY>` is ordinary text.
     path: str | None = None
     version: str | None = None
     kv_version: str | None = None
@@ -18,19 +20,19 @@ class Scope(NamedTuple):
     remove_missing: bool = False
 
 
-def scope_of(body: Object, enclosing: Object | None = None) -> Scope:
-    """An item of a List has the annotations of the `enclosing` List, where it has none of its own."""
+def avp_settings(body: Object, enclosing: Object | None = None) -> AvpSettings:
+    """Return the settings of an object. An item of a List takes those that it lacks from the `enclosing` List."""
     notes = {**annotations(enclosing), **annotations(body)} if enclosing else annotations(body)
 
     def setting(name: str) -> str:
         return str(notes.get(PREFIX + name) or "").strip()
 
-    # The controller resolves these. Here, the values would land in an object that is not secret.
+    # The controller resolves a SecretSync's placeholders. Here, the values would land in an object that is not secret.
     if body.get("kind") == "SecretSync" and str(body.get("apiVersion")).startswith("keyturn.dev/"):
-        return Scope(ignore=True)
+        return AvpSettings(ignore=True)
     if not any(name.startswith(PREFIX) for name in notes):
-        return Scope()
-    return Scope(
+        return AvpSettings()
+    return AvpSettings(
         setting("path") if f"{PREFIX}path" in notes else None,
         setting("secret-version") or None,
         setting("kv-version") or None,

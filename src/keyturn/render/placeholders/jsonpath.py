@@ -1,4 +1,8 @@
-"""kubectl's JSONPath templates. Failures are ValueErrors that quote neither the template nor the data."""
+"""kubectl's JSONPath templates, for the modifier `jsonPath`, and the JSON that they read and write.
+
+A template is compiled into steps. Each step takes one item of the data and yields the items that it selects there.
+Failures are ValueErrors that quote neither the template nor the data.
+"""
 
 import json
 import operator
@@ -22,37 +26,42 @@ _INVALID = "the template is not valid JSONPath"
 _GO_ESCAPES = {ord(char): f"\\u{ord(char):04x}" for char in "<>&\u2028\u2029"}
 
 
-class Number(str):
-    """A number with the digits that it was stored with."""
+class JsonNumber(str):
+    """A number that is kept as the digits that it was stored with, so that none is lost to rounding."""
 
     __slots__ = ()
 
 
 class _Range(NamedTuple):
+    """A `{range ...}` loop: the steps that select its items, and the parts of the template up to its `{end}`."""
+
     steps: list[_Step]
     body: list[Any]
 
 
 def load(text: str) -> Any:
+    """Parse JSON, with a JsonNumber for each number. Raises ValueError."""
+
     def not_json(_word: str) -> None:
         raise ValueError
 
     try:
-        return json.loads(text, parse_int=Number, parse_float=Number, parse_constant=not_json)
+        return json.loads(text, parse_int=JsonNumber, parse_float=JsonNumber, parse_constant=not_json)
     except (ValueError, RecursionError):
         raise ValueError("the value is not JSON") from None
 
 
 def dump(data: Any) -> str:
-    """Compact JSON, spelled as Go spells it, so that a hash of it does not change on moving to Keyturn."""
+    """Write compact JSON as Go spells it, so that a hash of it is the same as with argocd-vault-plugin."""
     if isinstance(data, dict):
         return "{" + ",".join(f"{dump(key)}:{dump(data[key])}" for key in sorted(data)) + "}"
     if isinstance(data, list):
         return f"[{','.join(map(dump, data))}]"
-    return data if isinstance(data, Number) else json.dumps(data, ensure_ascii=False).translate(_GO_ESCAPES)
+    return data if isinstance(data, JsonNumber) else json.dumps(data, ensure_ascii=False).translate(_GO_ESCAPES)
 
 
 def compile_template(template: str) -> Callable[[Any], str]:
+    """Return a function that runs the template on data from `load`. Both raise ValueError if they fail."""
     bodies: list[list[Any]] = [[]]
     for match in _matches(_PART, template):
         action = (match[1] or "").strip()
@@ -95,6 +104,7 @@ def _select(steps: list[_Step], data: Any) -> list[Any]:
 
 
 def _matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+    """Yield matches that cover the whole text, one after the other, or raise ValueError."""
     index = 0
     while index < len(text):
         if not (match := pattern.match(text, index)):
@@ -180,7 +190,7 @@ def _operand(text: str) -> Callable[[Any], list[Any]]:
 
 
 def _comparable(item: Any) -> Any:
-    return json.loads(item) if isinstance(item, Number) else item
+    return json.loads(item) if isinstance(item, JsonNumber) else item
 
 
 def _unquoted(text: str) -> str:

@@ -1,4 +1,4 @@
-"""From a placeholder to its value."""
+"""Gives each placeholder its value: reads the store, picks the key, and applies the default and the modifiers."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -6,9 +6,9 @@ from copy import copy
 
 from keyturn.errors import InputError, KeyturnError
 from keyturn.render.placeholders import jsonpath
-from keyturn.render.placeholders.annotations import PREFIX, Scope
+from keyturn.render.placeholders.annotations import PREFIX, AvpSettings
 from keyturn.render.placeholders.modifiers import Modifier, apply_modifier
-from keyturn.render.placeholders.syntax import ALL_KEYS, ESCAPE_HINT, Escaped, Placeholder
+from keyturn.render.placeholders.syntax import ALL_KEYS, ESCAPE_HINT, LiteralText, Placeholder
 from keyturn.render.provenance import Origin
 from keyturn.stores.store import Address, Field, FieldType, NotFoundError, Secret, Store, read_all
 from keyturn.values import Value
@@ -16,54 +16,65 @@ from keyturn.values import Value
 _NAMEABLE = re.compile(r"[-\w./ ]{1,100}")
 
 
-class MissingKeyError(InputError):
-    """The path exists, and has no value under the key."""
+class KeyNotStoredError(InputError):
+    """The path exists in the store, but has no value under the key."""
 
 
 class Resolved(Value):
-    """A value, with what is needed to put it in its place and to speak of it."""
+    """The value of a placeholder, with what is needed to put it in its place and to speak of it."""
 
     __slots__ = ("indent", "members", "modifiers", "name", "origins", "type")
 
     def __init__(self, content: bytes, name: str = "a value", origins: tuple[Origin, ...] = ()) -> None:
         super().__init__(content)
+        # How messages speak of the value, such as "key pw of kv/data/db".
         self.name = name
         self.origins = origins
         self.type: FieldType = "string"
         self.modifiers: tuple[str, ...] = ()
         # A last `| indent` is not applied yet, since embedded YAML knows better how deep the lines belong.
         self.indent: int | None = None
-        # Of `#*` without modifiers: each key's own bytes, which need not be text.
+        # For `#*` without modifiers, this has each key's own bytes, which need not be text.
         self.members: Mapping[str, Value] | None = None
 
     def with_indent(self, indent: int) -> "Resolved":
+        """Return a copy with another `indent`."""
         other = copy(self)
         other.indent = indent
         return other
 
 
-class Reader:
-    """Reads each address once in a run, so that keys which were rotated together stay together."""
+class ValueLookup:
+    """Looks up the placeholders of one run.
+
+    Each address is read once, so that keys which were rotated together stay together. The store is opened at the first
+    read.
+    """
 
     def __init__(self, open_store: Callable[[], Store]) -> None:
         self._open_store = open_store
         self._store: Store | None = None
         self._secrets: dict[Address, Secret | KeyturnError] = {}
+        # Every value that was looked up, before and after each of its modifiers.
         self.seen: set[Value] = set()
 
-    def read(self, wanted: Iterable[tuple[Placeholder, Scope]]) -> None:
-        """Raises only if the store cannot be opened. Other failures wait for `look_up`."""
+    def read(self, wanted: Iterable[tuple[Placeholder, AvpSettings]]) -> None:
+        """Read the addresses of these placeholders from the store, all at once.
+
+        This raises only if the store cannot be opened. Any other failure is kept, and raised by `look_up`.
+        """
         addresses = (_address(*pair) for pair in wanted)
         if new := [address for address in addresses if address.path and address not in self._secrets]:
             self._store = self._store or self._open_store()
             self._secrets |= read_all(self._store, new)
 
-    def look_up(self, placeholder: Placeholder | Escaped, scope: Scope) -> Resolved:
-        if isinstance(placeholder, Escaped):
+    def look_up(self, placeholder: Placeholder | LiteralText, settings: AvpSettings) -> Resolved:
+        """Return the value of a placeholder that `read` was given. Raises KeyturnError if it has none."""
+        if isinstance(placeholder, LiteralText):
             escaped = Resolved(placeholder.text.encode(errors="surrogateescape"), "<literal:...>")
             escaped.modifiers = ("raw",)
             return escaped
-        address, modifiers = _address(placeholder, scope), placeholder.modifiers
+        address, modifiers = _address(placeholder, settings), placeholder.modifiers
         if not address.path:
             raise InputError(f"there is a <KEY> placeholder, but {PREFIX}path is empty")
         secret = self._secrets[address]
@@ -78,18 +89,19 @@ class Reader:
                 field = _whole(secret)
             else:
                 field = _field(secret, placeholder, address)
-        except (NotFoundError, MissingKeyError):
+        except (NotFoundError, KeyNotStoredError):
             if not (default := _default(modifiers)):
                 raise
             field, modifiers = default
         else:
             self.seen.add(field.value)
-        resolved = self._modified(field, modifiers, name, self.origin_of(placeholder, scope))
+        resolved = self._modified(field, modifiers, name, self.origin_of(placeholder, settings))
         resolved.members = None if set(resolved.modifiers) - {"default"} else members
         return resolved
 
-    def origin_of(self, placeholder: Placeholder, scope: Scope) -> Origin:
-        address = _address(placeholder, scope)
+    def origin_of(self, placeholder: Placeholder, settings: AvpSettings) -> Origin:
+        """Return the path and version that a placeholder was read from, even if its key is missing there."""
+        address = _address(placeholder, settings)
         secret = self._secrets[address]
         if isinstance(secret, KeyturnError):
             return Origin(address.path, None, address.version, found=False)
@@ -110,14 +122,16 @@ class Reader:
         return resolved
 
 
-def _address(placeholder: Placeholder, scope: Scope) -> Address:
-    path, version = (scope.path, scope.version) if placeholder.path is None else (placeholder.path, placeholder.version)
+def _address(placeholder: Placeholder, settings: AvpSettings) -> Address:
+    path, version = (
+        (settings.path, settings.version) if placeholder.path is None else (placeholder.path, placeholder.version)
+    )
     # As in argocd-vault-plugin, an object that declares KV 1 may name versions, to no effect.
-    return Address(path or "", None if scope.kv_version == "1" else version, scope.kv_version)
+    return Address(path or "", None if settings.kv_version == "1" else version, settings.kv_version)
 
 
 def _shown(placeholder: Placeholder) -> str:
-    """What only looks like a generic placeholder may be a part of a password."""
+    """Return the key as messages may show it. What only looks like `<KEY>` may be a part of a password."""
     return placeholder.key if placeholder.path or _NAMEABLE.fullmatch(placeholder.key) else "?"
 
 
@@ -125,20 +139,24 @@ def _field(secret: Secret, placeholder: Placeholder, address: Address) -> Field:
     field = secret.get(placeholder.key)
     if field is None:
         hint = "" if placeholder.path else f"; if this is no placeholder, {ESCAPE_HINT}"
-        raise MissingKeyError(f"{address} has no key {_shown(placeholder)}{hint}")
+        raise KeyNotStoredError(f"{address} has no key {_shown(placeholder)}{hint}")
     if field.type == "null":
-        raise MissingKeyError(f'key {_shown(placeholder)} of {address} has no value; store "" for an empty one')
+        raise KeyNotStoredError(f'key {_shown(placeholder)} of {address} has no value; store "" for an empty one')
     return field
 
 
 def _whole(secret: Secret) -> Field:
+    """Return all keys of a secret as one JSON object."""
     texts = {key: (field.value.reveal().decode(errors="surrogateescape"), field.type) for key, field in secret.items()}
     data = {key: text if kind == "string" else jsonpath.load(text) for key, (text, kind) in texts.items()}
     return Field(Value(jsonpath.dump(data).encode(errors="surrogateescape")), "object")
 
 
 def _default(modifiers: tuple[Modifier, ...]) -> tuple[Field, tuple[Modifier, ...]] | None:
-    """A default stands in for what the modifiers before it would have made, and passes through those after."""
+    """Return the default's text and the modifiers that still apply to it, or None if there is no default.
+
+    A default stands in for what the modifiers before it would have made, and passes through those after it.
+    """
     for index, modifier in enumerate(modifiers):
         if modifier.name == "default":
             return Field(Value(modifier.argument.encode(errors="replace"))), modifiers[index:]

@@ -1,12 +1,12 @@
-"""The stages after a placeholder's `|`. Failures are InputErrors that quote no value."""
+"""The modifiers that follow `|` in a placeholder, each of which turns a value into another.
 
-import base64
-import hashlib
+Failures are InputErrors that quote no value.
+"""
+
 import json
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
-from urllib.parse import quote_from_bytes
 
 from keyturn.errors import InputError, Location
 from keyturn.kube.data import decode_base64
@@ -14,16 +14,20 @@ from keyturn.manifests.stream import read_sources
 from keyturn.render.placeholders import jsonpath
 from keyturn.stores.store import Field, FieldType
 from keyturn.values import Value
+from keyturn.values.encodings import Encoder, indented
 
 _MAX_INDENT = 1000
 
 
 class Modifier(NamedTuple):
+    """One parsed stage of a placeholder, such as `indent 4`."""
+
     name: str
     argument: str = ""
 
 
 def parse_modifiers(stages: Sequence[str]) -> tuple[Modifier, ...]:
+    """Parse the texts between a placeholder's `|` signs. Raises InputError for a wrong name or argument."""
     modifiers = []
     for stage in stages:
         name, *words = stage.split() or [""]
@@ -47,6 +51,7 @@ def parse_modifiers(stages: Sequence[str]) -> tuple[Modifier, ...]:
 
 
 def apply_modifier(modifier: Modifier, field: Field) -> Field:
+    """Return what the modifier makes of a field. Raises InputError if the field does not suit it."""
     try:
         return _MODIFIERS[modifier.name](field, modifier.argument)
     except UnicodeError:
@@ -56,11 +61,6 @@ def apply_modifier(modifier: Modifier, field: Field) -> Field:
     except ValueError as error:
         cause = str(error)
     raise InputError(f"the modifier {modifier.name} failed: {cause}")
-
-
-def indented(text: str, width: int) -> str:
-    """Lines after the first move right. Their own indentation and empty lines stay."""
-    return re.sub(r"\n(?=[^\r\n])", "\n" + " " * width, text)
 
 
 def _default_text(written: str) -> str:
@@ -112,15 +112,15 @@ def _json_path(field: Field, template: str) -> Field:
 
 
 _MODIFIERS: dict[str, Callable[[Field, str], Field]] = {
-    "base64encode": _of_bytes(base64.b64encode),
+    "base64encode": _of_bytes(Encoder.BASE64.write_bytes),
     "base64decode": _of_bytes(_base64decode),
     "jsonPath": _json_path,
     "jsonParse": lambda field, _: _parsed(jsonpath.load(_text(field))),
     "yamlParse": _yaml_parse,
     "indent": lambda field, width: Field(Value(indented(_text(field), int(width)).encode())),
-    "sha256sum": _of_bytes(lambda content: hashlib.sha256(content).hexdigest().encode()),
-    "urlencode": _of_bytes(lambda content: quote_from_bytes(content, "").encode()),
-    # These two act when the value is looked up and put in.
+    "sha256sum": _of_bytes(Encoder.SHA256.write_bytes),
+    "urlencode": _of_bytes(Encoder.URL_COMPONENT.write_bytes),
+    # These two change no value: `default` acts when a value is looked up, and `raw` when it is put in its place.
     "default": lambda field, _: field,
     "raw": lambda field, _: field,
 }

@@ -1,4 +1,4 @@
-"""Where the placeholders in a text are, and what each asks for.
+"""Finds the placeholders in a text, and parses what each asks for.
 
 Failures are InputErrors without a location, which quote no more of the text than a path, a key or a modifier's name.
 """
@@ -23,7 +23,7 @@ _INLINE = re.compile(rf"<(?:path:[^<>#|\r\n]++#[^<>|\r\n]++(?:{_MODIFIERS})?|lit
 _KEY_MODIFIERS = r"[\s\\]*+\|[^<>]*+(?:<(?!path:)[^<>]*+){0,32}"
 _GENERIC = re.compile(rf"{_INLINE.pattern}|<(?P<key>[^<>|\r\n]++)(?:\|[^<>\n]*+|(?P<folded>{_KEY_MODIFIERS}))?>")
 _FOLDED = re.compile(rf"[\s\\]*\|[\s\\]*(?:{'|'.join(NAMES)})\b")
-# Tags, declarations, comparisons and redirections.
+# Tags, declarations, comparisons and redirections also stand between angle brackets.
 _NOT_A_KEY = re.compile(r"""\A[/?!%#-]|/\Z|["'=&;$(){}\x00-\x08\udc80-\udcff]|://|\A\Z""")
 _END_TAG = re.compile(r"</([^<>\s]+)\s*>")
 _START_TAG = re.compile(r"<([^<>\s/|]+)(?:\s[^<>|]*+)?(?<!/)>")
@@ -31,13 +31,15 @@ _KEYLESS = re.compile(r"<path:([^<>#|\r\n]+)>")
 
 
 class Span(NamedTuple):
+    """The range of a text that a placeholder or a token takes up."""
+
     start: int
     end: int
 
 
 @dataclass(frozen=True, slots=True)
 class Placeholder:
-    """`path` is None in the generic form, where the object's annotation gives it."""
+    """A request for one key of a secret. `path` is None for `<KEY>`, where an annotation gives the path."""
 
     path: str | None
     key: str
@@ -46,24 +48,28 @@ class Placeholder:
 
 
 @dataclass(frozen=True, slots=True)
-class Escaped:
-    """`<literal:b>`, which stands for the text `<b>`."""
+class LiteralText:
+    """The placeholder `<literal:b>`, which stands for the text `<b>`."""
 
     text: str = field(repr=False)
 
 
 def find_placeholders(text: str, generic: bool) -> Iterator[Span]:
-    """With `generic`, `<KEY>` counts too, unless it is an element of XML or HTML."""
+    """Yield the placeholders that are visible in the text, under no encoding.
+
+    With `generic`, `<KEY>` counts too, unless it is an element of XML or HTML. Raises InputError if it could be either.
+    """
     if "<" not in text:
         return
-    ends = Counter(_END_TAG.findall(text)) if generic else None
+    ends = Counter(_END_TAG.findall(text) if generic else ())
     starts = Counter(_START_TAG.findall(text)) if ends else Counter()
     for match in (_GENERIC if generic else _INLINE).finditer(text):
         if generic and match["key"] is not None:
             key = match["key"].strip()
             if _NOT_A_KEY.search(key) or (match["folded"] and not _FOLDED.match(match["folded"])):
                 continue
-            if ends and key in ends and match[0] == f"<{key}>":
+            is_element = ends and key in ends and match[0] == f"<{key}>"
+            if is_element:
                 if starts[key] > ends[key]:
                     raise InputError(
                         "a name in angle brackets is both an element's and a placeholder's; "
@@ -74,13 +80,14 @@ def find_placeholders(text: str, generic: bool) -> Iterator[Span]:
 
 
 def has_markup(text: str) -> bool:
+    """Whether the text has an end tag, and so is probably XML or HTML."""
     return _END_TAG.search(text) is not None
 
 
-def parse_placeholder(written: str) -> Placeholder | Escaped:
-    """`written` is what `find_placeholders` found."""
+def parse_placeholder(written: str) -> Placeholder | LiteralText:
+    """Parse a text that `find_placeholders` found. Raises InputError if it is not well formed."""
     if written.startswith("<literal:"):
-        return Escaped(f"<{written.removeprefix('<literal:')}")
+        return LiteralText(f"<{written.removeprefix('<literal:')}")
     # Percent-decoding leaves a character that is not ASCII as its bytes.
     head, *stages = written[1:-1].encode(errors="surrogateescape").decode(errors="replace").split("|")
     head = head.strip()
@@ -95,6 +102,6 @@ def parse_placeholder(written: str) -> Placeholder | Escaped:
 
 
 def with_all_keys(text: str) -> str:
-    """`<path:PATH>` as `<path:PATH#*>`, for where a whole mapping is due and it can mean nothing else."""
+    """Turn `<path:PATH>` into `<path:PATH#*>`, for a field that takes a whole mapping. Other text is unchanged."""
     match = _KEYLESS.fullmatch(text)
     return f"<path:{match[1]}#{ALL_KEYS}>" if match else text

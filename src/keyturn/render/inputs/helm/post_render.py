@@ -10,13 +10,13 @@ from collections.abc import Iterator, Mapping, Set
 
 from keyturn.errors import InputError, Location
 from keyturn.kube.data import DATA_FIELDS
-from keyturn.render.cautions import is_reference
 from keyturn.render.inputs.helm.chart import Chart
 from keyturn.render.inputs.helm.output import FieldRef, HelmOutput, ObjectId, with_base64_decoded
 from keyturn.render.inputs.helm.values import StoredValue
 from keyturn.render.inputs.helm.verify import find_tokens_by_field
-from keyturn.render.placeholders.annotations import scope_of
+from keyturn.render.placeholders.annotations import avp_settings
 from keyturn.render.resolve import Resolver
+from keyturn.render.warnings import is_reference
 from keyturn.values import Value
 
 _PLACEHOLDER_START = re.compile(rb"<\s*path\b")
@@ -34,7 +34,7 @@ _PLACEHOLDER_PART = re.compile(rb"[<>]|path", re.IGNORECASE)
 def has_placeholders(chart: Chart, output: HelmOutput) -> bool:
     """Whether the output may hold placeholders that did not come from the values."""
     return any(_PLACEHOLDER_START.search(content) for _, content in _sources(chart)) or any(
-        scope_of(document.body).path is not None for document in output.documents.values()
+        avp_settings(document.body).path is not None for document in output.documents.values()
     )
 
 

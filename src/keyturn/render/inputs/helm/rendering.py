@@ -29,7 +29,7 @@ from keyturn.render.inputs.helm.verify import (
     find_token_fields,
     values_by_token,
 )
-from keyturn.render.placeholders.annotations import scope_of
+from keyturn.render.placeholders.annotations import avp_settings
 from keyturn.render.resolve import Resolver
 from keyturn.render.token_fields import fill
 from keyturn.values import Value
@@ -118,7 +118,7 @@ def _finish(
 
 def _ignored_objects(helm: Helm, output: HelmOutput) -> dict[ObjectId, Document]:
     """Return the objects that ask to keep their placeholders, such as a child Application, rendered with those."""
-    object_ids = [object_id for object_id, document in output.documents.items() if scope_of(document.body).ignore]
+    object_ids = [object_id for object_id, document in output.documents.items() if avp_settings(document.body).ignore]
     if not object_ids or not helm.values.stored_values:
         return {}
     unresolved = helm.template(helm.values.written, validate=False)
@@ -134,9 +134,10 @@ def _ignored_objects(helm: Helm, output: HelmOutput) -> dict[ObjectId, Document]
 
 def _filled(output: HelmOutput, ref: FieldRef, tokens: Mapping[str, Value], resolver: Resolver) -> str:
     """Return a field's text with each token replaced by its value, encoded for its place."""
-    doubt = partial(resolver.doubt, f"{ref.object_id.template}: {ref.object_id.kind}, {field_name(ref.path)}")
+    where = f"{ref.object_id.template}: {ref.object_id.kind}, {field_name(ref.path)}"
+    place = place_of(output.documents[ref.object_id].body, ref.path)
     try:
-        return fill(output.fields[ref], tokens, place_of(output.documents[ref.object_id].body, ref.path), doubt)
+        return fill(output.fields[ref], tokens, place, partial(resolver.report_ambiguity, where))
     except KeyturnError as error:
         raise ref.error(error.message) from None
 

@@ -11,7 +11,7 @@ from keyturn.errors import InputError
 from keyturn.kube.data import DATA_FIELDS
 from keyturn.kube.metadata import annotations
 from keyturn.manifests.document import Document
-from keyturn.render import cautions
+from keyturn.render import warnings
 from keyturn.render.inputs.helm.output import FieldRef, HelmOutput
 from keyturn.render.inputs.helm.probe import ProbeResult
 from keyturn.render.inputs.helm.program import Helm, RenderFailure
@@ -62,7 +62,7 @@ def _refuse_stored_names(helm: Helm, probed: ProbeResult, output: HelmOutput) ->
             if ref in names and token[:PREFIX_LENGTH].lower() in name.lower():
                 where = helm.values.locate(stored.path)
                 raise InputError(
-                    f"{stored.name} goes into a name in {ref.object_id.template}: {cautions.IN_PLANS}", where
+                    f"{stored.name} goes into a name in {ref.object_id.template}: {warnings.IN_PLANS}", where
                 )
 
 
@@ -71,7 +71,7 @@ def _names(output: HelmOutput) -> dict[FieldRef, str]:
     return {
         FieldRef(object_id, path): " ".join(leaf) if isinstance(leaf, dict) else str(leaf)
         for object_id, document in output.documents.items()
-        for path, leaf in cautions.shown_in_plans(document.body)
+        for path, leaf in warnings.shown_in_plans(document.body)
     }
 
 

@@ -1,6 +1,10 @@
-"""What resolving placeholders in rendered text cannot put right, or puts in the open."""
+"""Finds the cases in which resolving a placeholder is not enough, or shows its value to more people than meant.
 
-import hashlib
+A hash that a chart took of a placeholder cannot be put right afterwards, and a value in a name or in an Argo CD
+Application is there for anyone to read. These functions return the problem in words. The caller decides whether it is a
+warning or an error.
+"""
+
 import re
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -12,6 +16,7 @@ from keyturn.manifests.document import Document
 from keyturn.render.formats.place import is_application
 from keyturn.render.placeholders.annotations import PREFIX
 from keyturn.render.placeholders.leftovers import find_leftover
+from keyturn.values.encodings import Encoder
 
 _AS_CHART = "give Keyturn the chart as its input, so that Helm sees the real value"
 IN_PLANS = "plans and progress print names, so this one may not come from the store; write it out"
@@ -19,11 +24,12 @@ _SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
 def describe(document: Document, path: FieldPath, problem: str) -> str:
+    """Return the problem with the names of the object and the field before it."""
     return f"{object_name(document.body)}, {field_name(path)}: {problem}"
 
 
 def shown_in_plans(body: Object) -> Iterator[tuple[FieldPath, Any]]:
-    """The fields that name what `apply` writes or restarts, and the mappings whose keys it lists."""
+    """Yield the fields that name what `apply` writes or restarts, and the mappings whose keys it lists."""
     spec = body.get("spec")
     has_pods = isinstance(spec, dict) and not spec.keys().isdisjoint(("template", "jobTemplate", "containers"))
     if has_pods or body["kind"] in (*DATA_FIELDS, "Namespace"):
@@ -33,6 +39,7 @@ def shown_in_plans(body: Object) -> Iterator[tuple[FieldPath, Any]]:
 
 
 def exposed_in_application(body: Object, path: FieldPath) -> str | None:
+    """Return the problem if a value in this field would be shown by Argo CD, or else None."""
     if not is_application(body) or path[0] != "spec":
         return None
     return (
@@ -42,14 +49,17 @@ def exposed_in_application(body: Object, path: FieldPath) -> str | None:
 
 
 def unresolvable_in_application(body: Object) -> Iterator[tuple[FieldPath, str]]:
-    """For an Application that keeps its placeholders."""
+    """Yield the fields of an Application that keep a placeholder which no plugin will ever resolve."""
     for path, text, _ in strings(body.get("spec"), ("spec",)) if is_application(body) else ():
         if {"helm", "kustomize"} & set(path[:5]) and "plugin" not in path and find_leftover(text):
             yield path, "Argo CD renders this source without a plugin, so this placeholder will not be resolved"
 
 
 def stale_checksums(document: Document, filled: Collection[str]) -> Iterator[tuple[FieldPath, str]]:
-    """`filled` names the Secrets and ConfigMaps that were given values."""
+    """Yield the object's first checksum annotation, if the object refers to something that was given values.
+
+    `filled` has the names of the Secrets and ConfigMaps that were given values.
+    """
     if document.source and "checksum" not in document.source.text:
         return
     fields = [(path, text) for path, text, is_key in strings(document.body) if not is_key]
@@ -60,8 +70,8 @@ def stale_checksums(document: Document, filled: Collection[str]) -> Iterator[tup
 
 
 def hashed_placeholders(documents: list[Document], written: set[str]) -> Iterator[tuple[Document, FieldPath, str]]:
-    """Fields that hold the SHA-256 of a placeholder which is `written` elsewhere, as in Redis's ACL."""
-    hashes = {hashlib.sha256(text.encode()).hexdigest() for text in written}
+    """Yield the fields that hold the SHA-256 of one of the `written` placeholders, as a Redis ACL may."""
+    hashes = {Encoder.SHA256.write(text) for text in written}
     for document in documents:
         if document.body["kind"] in ("Secret", "ConfigMap") and document.source:
             for path, text, _ in strings(document.body) if _SHA256.search(document.source.text) else ():
@@ -74,4 +84,5 @@ def _is_checksum(path: FieldPath) -> bool:
 
 
 def is_reference(path: FieldPath) -> bool:
+    """Whether the field at this path holds the name of a Secret or a ConfigMap."""
     return path[-1] == "secretName" or (path[-1] == "name" and str(path[-2]).startswith(("secret", "configMap")))

@@ -1,0 +1,46 @@
+"""What the resolver removes, warns of and refuses."""
+
+import hashlib
+import json
+
+import pytest
+
+from keyturn.errors import InputError
+from tests.support.placeholders import IGNORE, REMOVE, P, Run, application, b64, manifest
+
+
+def test_remove_missing_keeps_the_other_lines():
+    head = f"apiVersion: v1\nkind: Secret\nmetadata: {json.dumps({'annotations': REMOVE})}\nstringData:\n"
+    assert Run().text(f"{head}  # a\n  a: <nope>\n  b: c # d\n") == f"{head}  # a\n  b: c # d\n"
+    with pytest.raises(InputError, match="no path"):
+        Run().text(f"{head}  a: <path:nope#a>\n")
+    with pytest.raises(InputError, match="only for a Secret or a ConfigMap"):
+        Run().text(manifest("Service", REMOVE))
+
+
+def test_an_application_that_no_plugin_will_see():
+    run = Run()
+    run.body(application({"helm": {"releaseName": "r", "values": f"pw: {P}\n"}}, IGNORE))
+    run.body(application({"plugin": {"env": [{"name": "HELM_VALUES", "value": f"pw: {P}\n"}]}}, IGNORE))
+    assert len(run.warnings) == 1 and "spec.source.helm.values: Argo CD renders this" in run.warnings[0]
+
+
+def test_app_of_apps():
+    run = Run(pw="a$b #c")
+    body = run.body(application({"plugin": {"env": [{"name": "HELM_VALUES", "value": f"db:\n  pw: {P}\n"}]}}))
+    assert body["spec"]["source"]["plugin"]["env"][0]["value"] == 'db:\n  pw: "a$$b #c"\n'
+    assert len(run.warnings) == 1 and "in plain text" in run.warnings[0]
+
+
+def test_what_was_hashed_before_keyturn_saw_it():
+    digest = hashlib.sha256(P.encode()).hexdigest()
+    secret = manifest("Secret", data={"a": b64(P)})
+    pod = {
+        "metadata": {"annotations": {"checksum/s": digest}},
+        "spec": {"volumes": [{"secret": {"secretName": "app"}}]},
+    }
+    run = Run(pw="x")
+    run.text(secret + manifest("Deployment", spec={"template": pod}))
+    assert len(run.warnings) == 1 and "give Keyturn the chart" in run.warnings[0]
+    with pytest.raises(InputError, match=r"data\.acl: this holds the hash of a placeholder"):
+        run.text(secret + manifest(data={"acl": f"user a #{digest}"}))
