@@ -2,7 +2,7 @@
 
 import pytest
 
-from keyturn.render.formats.place import Place
+from keyturn.render.formats.place import FieldPlace
 from keyturn.render.token_fields import find_tokens, read_back
 from keyturn.values import Value
 from tests.support.formats import TOKEN
@@ -22,6 +22,6 @@ from tests.support.placeholders import b64
     ],
 )
 def test_reading_a_real_render_back(frame, real, survived):
-    tokens, text, place = {TOKEN: Value(b"p@+w ")}, b64(frame.replace("{}", TOKEN)), Place(encoded=True)
+    tokens, text, place = {TOKEN: Value(b"p@+w ")}, b64(frame.replace("{}", TOKEN)), FieldPlace(encoded=True)
     assert find_tokens(text, tokens, place) == [TOKEN]
     assert (read_back(text, b64(real), tokens, place) == list(tokens.items())) == survived

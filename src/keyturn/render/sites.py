@@ -14,7 +14,7 @@ from keyturn.kube.data import DATA_FIELDS, decode_base64, is_base64_field, is_ke
 from keyturn.kube.objects import FieldPath, Object
 from keyturn.render.formats.codecs import require_text
 from keyturn.render.formats.finder import HoleFinder
-from keyturn.render.formats.place import Place, place_of, takes_a_number, takes_only_text
+from keyturn.render.formats.place import FieldPlace, place_of, takes_a_number, takes_only_text
 from keyturn.render.formats.template import FillContext, Piece, Reference, ReferenceNode, Template
 from keyturn.render.placeholders.leftovers import find_leftover
 from keyturn.render.placeholders.lookup import Resolved
@@ -32,7 +32,7 @@ class Site:
     path: FieldPath
     # Whether the string is the last step of `path`, and not the value there.
     is_key: bool
-    place: Place
+    place: FieldPlace
     template: Template = field(repr=False)
     references: list[Reference] = field(repr=False)
 
@@ -77,7 +77,7 @@ class SiteScanner:
             if "<" not in text and not self.finder.may_hold(text):
                 clean.add(text)
                 return
-            place = Place() if is_key else place_of(body, path) if body else Place(str(path[-1]))
+            place = FieldPlace() if is_key else place_of(body, path) if body else FieldPlace(str(path[-1]))
             if body and not is_key and is_data_section(body, path):
                 text = with_all_keys(text)
             try:
@@ -105,7 +105,7 @@ def is_data_section(body: Object, path: FieldPath) -> bool:
     return len(path) == 1 and path[0] in DATA_FIELDS.get(body["kind"], ())
 
 
-def write_field(template: Template, place: Place, context: FillContext) -> Piece:
+def write_field(template: Template, place: FieldPlace, context: FillContext) -> Piece:
     """Fill the template of a whole field. Raises InputError unless the result is text, and base64 where it must be."""
     piece = template.write(context)
     require_text(piece)

@@ -16,7 +16,7 @@ from keyturn.errors import InputError
 from keyturn.kube.fields import field_name
 from keyturn.kube.objects import FieldPath
 from keyturn.render.formats.finder import HoleFinder
-from keyturn.render.formats.place import Place
+from keyturn.render.formats.place import FieldPlace
 from keyturn.render.formats.template import FillContext, Template
 from keyturn.render.placeholders.lookup import Resolved
 from keyturn.render.placeholders.syntax import parse_placeholder
@@ -75,7 +75,7 @@ def slot_of(site: Site, finder: HoleFinder, context: FillContext) -> Slot:
 
 
 def fill(
-    text: str, tokens: Mapping[str, Value], place: Place, on_ambiguity: Callable[[str], None] = lambda _: None
+    text: str, tokens: Mapping[str, Value], place: FieldPlace, on_ambiguity: Callable[[str], None] = lambda _: None
 ) -> str:
     """Return a field's text with each token replaced by its value, which is encoded for the formats around it.
 
@@ -86,12 +86,12 @@ def fill(
     ).text
 
 
-def find_tokens(text: str, tokens: Mapping[str, Value], place: Place) -> list[str]:
+def find_tokens(text: str, tokens: Mapping[str, Value], place: FieldPlace) -> list[str]:
     """Return the tokens that `fill` would replace, in order."""
     return list(map(str, _token_template(text, tokens, place).references()))
 
 
-def read_back(text: str, real: str, tokens: Mapping[str, Value], place: Place) -> list[tuple[str, Value]] | None:
+def read_back(text: str, real: str, tokens: Mapping[str, Value], place: FieldPlace) -> list[tuple[str, Value]] | None:
     """Return what a consumer of `real` decodes at the place of each token.
 
     `text` and `real` are the same field, rendered with tokens and with values. A value survived the chart if its pair
@@ -110,7 +110,7 @@ def _token_finder(tokens: tuple[str, ...]) -> HoleFinder:
     return HoleFinder(tokens, inline=False)
 
 
-def _token_template(text: str, tokens: Mapping[str, Value], place: Place) -> Template:
+def _token_template(text: str, tokens: Mapping[str, Value], place: FieldPlace) -> Template:
     finder = _token_finder(tuple(tokens))
     return finder.template(text, place) if finder.may_hold(text) else Template(text, ())
 

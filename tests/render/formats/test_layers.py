@@ -6,7 +6,7 @@ from urllib.parse import quote_plus, unquote, urlsplit
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
-from keyturn.render.formats.place import Place
+from keyturn.render.formats.place import FieldPlace
 from keyturn.render.token_fields import fill, read_back
 from keyturn.values import Value
 from tests.support.formats import IDIOMS, LAYERS, TOKEN, go_json, passwords
@@ -35,8 +35,8 @@ def test_any_nesting_delivers_any_password(idiom, layers, password, mark):
         text = write(text)
     if mark == TOKEN:
         tokens = {TOKEN: Value(password.encode())}
-        result = fill(text, tokens, Place())
-        assert read_back(text, result, tokens, Place()) == list(tokens.items())
+        result = fill(text, tokens, FieldPlace())
+        assert read_back(text, result, tokens, FieldPlace()) == list(tokens.items())
     else:
         result = Run(pw=password).field(text)
     for _, read in reversed(steps):

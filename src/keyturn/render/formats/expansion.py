@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 
 from keyturn.render.formats.codecs import VerbatimCodec
-from keyturn.render.formats.place import HELM_PARAMETER, Place
+from keyturn.render.formats.place import HELM_PARAMETER, FieldPlace
 from keyturn.render.formats.template import BLANK, Codec, EncodedNode, FillContext, Hole, Piece, refusal
 from keyturn.values.encodings import Encoder
 
@@ -58,7 +58,7 @@ class _Dollars(Codec):
         return text.replace("$$", "$")
 
 
-def with_dollars_escaped(masked: str, holes: list[Hole], place: Place) -> list[Hole]:
+def with_dollars_escaped(masked: str, holes: list[Hole], place: FieldPlace) -> list[Hole]:
     """Return the holes with the codecs added that they need in a place where `$` is expanded."""
     if place.name == HELM_PARAMETER:
         holes = [hole._replace(node=EncodedNode(_HELM_SET, hole.node)) for hole in holes]

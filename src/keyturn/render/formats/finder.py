@@ -6,7 +6,7 @@ from collections.abc import Collection
 from keyturn.errors import InputError
 from keyturn.render.formats.codecs import Base64
 from keyturn.render.formats.expansion import with_dollars_escaped
-from keyturn.render.formats.place import Place
+from keyturn.render.formats.place import FieldPlace
 from keyturn.render.formats.template import BLANK, EncodedNode, Hole, Reference, ReferenceNode, Template, blanked
 from keyturn.render.placeholders.leftovers import may_hold
 from keyturn.render.placeholders.syntax import Span, find_placeholders, parse_placeholder
@@ -39,7 +39,7 @@ class HoleFinder:
         """Whether the text could have a hole. This is far quicker than `template`, and False is certain."""
         return self._generic or may_hold(text, self._search_tokens)
 
-    def template(self, text: str, place: Place) -> Template:
+    def template(self, text: str, place: FieldPlace) -> Template:
         """Return the template of a field's text. Raises InputError for a placeholder that is not well formed."""
         if place.encoded:
             # A placeholder that is visible in a base64 field must give base64 itself, which the caller checks.
@@ -59,15 +59,15 @@ class HoleFinder:
         """Return a hole with no codecs for each of the marks."""
         return [Hole(start, end, ReferenceNode(_reference(text[start:end]))) for start, end in marks]
 
-    def _field_base64(self, text: str, place: Place) -> list[Hole]:
+    def _field_base64(self, text: str, place: FieldPlace) -> list[Hole]:
         try:
             decoded = Base64().decode(text)
         except ValueError:
             return []
-        holes = self.holes(decoded, Place(place.name), 1)
+        holes = self.holes(decoded, FieldPlace(place.name), 1)
         return [Hole(0, len(text), EncodedNode(Base64(), Template(decoded, holes)))] if holes else []
 
-    def holes(self, text: str, place: Place, depth: int) -> list[Hole]:
+    def holes(self, text: str, place: FieldPlace, depth: int) -> list[Hole]:
         """Return the holes of a text that lies `depth` encodings deep. Raises InputError past MAX_LAYERS."""
         marks = self.marks(text)
         if not marks and (len(text) < _SHORTEST_ENCODED or not self.may_hold(text)):

@@ -14,7 +14,7 @@ from keyturn.render.formats import lines
 from keyturn.render.formats.codecs import ENTITIES, JSON_STRING, NOT_TEXT, Base64, Escapes, Percent, VerbatimCodec
 from keyturn.render.formats.expansion import with_dollars_escaped
 from keyturn.render.formats.json_text import json_holes
-from keyturn.render.formats.place import Place
+from keyturn.render.formats.place import FieldPlace
 from keyturn.render.formats.template import BLANK, Codec, EncodedNode, Hole, Template, blanked
 from keyturn.render.formats.urls import url_codecs
 from keyturn.render.formats.yaml_text import yaml_holes
@@ -36,14 +36,14 @@ _NOT_SINGLE_QUOTE = VerbatimCodec("single quotes", re.compile("'"))
 class _Finder(Protocol):
     """The methods of HoleFinder through which this module goes on with each layer that it has decoded."""
 
-    def holes(self, text: str, place: Place, depth: int) -> list[Hole]: ...
+    def holes(self, text: str, place: FieldPlace, depth: int) -> list[Hole]: ...
 
     def holes_at(self, text: str, marks: list[Span]) -> list[Hole]: ...
 
     def without_generic(self) -> "_Finder": ...
 
 
-def find_holes(finder: _Finder, text: str, marks: list[Span], place: Place, depth: int) -> list[Hole]:
+def find_holes(finder: _Finder, text: str, marks: list[Span], place: FieldPlace, depth: int) -> list[Hole]:
     """Return the holes of a text, in order. `marks` are the placeholders and tokens that are visible in it."""
     if text.startswith("\ufeff"):
         return [Hole(start + 1, end + 1, node) for start, end, node in finder.holes(text[1:], place, depth + 1)]
@@ -68,7 +68,7 @@ def find_holes(finder: _Finder, text: str, marks: list[Span], place: Place, dept
     return sorted(structured + guarded, key=lambda hole: hole.start)
 
 
-def _unstructured_holes(finder: _Finder, text: str, marks: list[Span], place: Place, depth: int) -> list[Hole]:
+def _unstructured_holes(finder: _Finder, text: str, marks: list[Span], place: FieldPlace, depth: int) -> list[Hole]:
     """Return the holes of a text that is neither JSON nor YAML, each with the codecs of the format around it."""
     # Escapes leave a token as it is, so a visible token may be inside an escaped stretch. A visible placeholder is not.
     rest = blanked(text, [mark for mark in marks if text[mark.start] == "<"])
@@ -97,13 +97,13 @@ def _within(finder: _Finder, codec: Escapes, text: str, start: int, end: int, de
     """Return the holes in a stretch of the text that is escaped as `codec` reads it."""
     # &lt;b&gt; is how people have always kept text from being taken for a generic placeholder.
     inner = finder.without_generic() if codec is ENTITIES else finder
-    holes = codec.within(text, start, end, lambda decoded: inner.holes(decoded, Place(), depth + 1))
+    holes = codec.within(text, start, end, lambda decoded: inner.holes(decoded, FieldPlace(), depth + 1))
     if not holes and codec == Percent(plus_is_space=True) and "+" in text[start:end]:
         return _within(finder, Percent(), text, start, end, depth)
     return holes
 
 
-def _base64(finder: _Finder, masked: str, pattern: re.Pattern[str], place: Place, depth: int) -> Iterator[Hole]:
+def _base64(finder: _Finder, masked: str, pattern: re.Pattern[str], place: FieldPlace, depth: int) -> Iterator[Hole]:
     """Yield a hole for each run of base64 that decodes to text with holes."""
     url_safe = pattern is _URL_SAFE_BASE64
     wrapped = None if url_safe else _WRAPPED_BASE64.fullmatch(masked)
@@ -115,7 +115,7 @@ def _base64(finder: _Finder, masked: str, pattern: re.Pattern[str], place: Place
         except ValueError:
             continue
         name = place.name if run == masked else ""
-        if not NOT_TEXT.search(decoded) and (holes := finder.holes(decoded, Place(name), depth + 1)):
+        if not NOT_TEXT.search(decoded) and (holes := finder.holes(decoded, FieldPlace(name), depth + 1)):
             yield Hole(start, end, EncodedNode(codec, Template(decoded, holes)))
 
 
@@ -134,7 +134,7 @@ def _escaped_runs(masked: str) -> list[tuple[Escapes, int, int]]:
     return sorted(runs, key=lambda run: (run[1], -run[2]))
 
 
-def _still_needed(escaped_as: Codec | None, inferred: list[Codec], masked: str, place: Place) -> list[Codec]:
+def _still_needed(escaped_as: Codec | None, inferred: list[Codec], masked: str, place: FieldPlace) -> list[Codec]:
     """Return those inferred codecs that are still needed if the placeholder came already `escaped_as` this."""
     if escaped_as is ENTITIES:
         return [codec for codec in inferred if codec is not ENTITIES]

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from keyturn.render.formats.codecs import ENTITIES, JSON_STRING, VerbatimCodec, require_text
-from keyturn.render.formats.place import Place
+from keyturn.render.formats.place import FieldPlace
 from keyturn.render.formats.shell import shell_codecs
 from keyturn.render.formats.template import BLANK, Codec, FillContext, Piece, refusal
 from keyturn.render.formats.yaml_text import RETYPED
@@ -133,12 +133,12 @@ def _unless_special(text: str, encoder: Encoder) -> str:
     return text
 
 
-def is_script(masked: str, place: Place) -> bool:
+def is_script(masked: str, place: FieldPlace) -> bool:
     """Whether a shell runs the text, to judge by its place, its key's ending or its first line."""
     return place.script or place.extension in ("sh", "bash") or _SHEBANG.match(masked) is not None
 
 
-def chooser(masked: str, place: Place) -> Chooser:
+def chooser(masked: str, place: FieldPlace) -> Chooser:
     """Guess the format of a text, and return its Chooser. `masked` is the text with its holes blanked."""
     # Go's MySQL driver decodes nothing in a password.
     if _NO_SYNTAX.fullmatch(masked) or (_GO_MYSQL.match(masked) and "://" not in masked):
@@ -183,7 +183,7 @@ def _libpq(masked: str) -> Chooser:
 class _Lines:
     """A text of no known format, in which each line is judged by itself."""
 
-    def __init__(self, masked: str, place: Place) -> None:
+    def __init__(self, masked: str, place: FieldPlace) -> None:
         self._masked = masked
         self._extension = place.extension
         self._lines = _Spans(re.compile(r"[^\r\n]+"), masked)

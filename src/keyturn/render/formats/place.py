@@ -17,7 +17,7 @@ _SHELL = re.compile(r"(?:.*/)?(?:ba|da|a|z|k)?sh")
 _RUNS_NEXT = re.compile(r"-[a-z]*c[a-z]*")
 
 
-class Place(NamedTuple):
+class FieldPlace(NamedTuple):
     """What is known about a text before it is read."""
 
     # The field's key, which is often a file's name.
@@ -29,9 +29,9 @@ class Place(NamedTuple):
     # Who replaces `$` references before the consumer sees the text.
     expanded_by: Literal["kubelet", "argocd"] | None = None
 
-    def inside(self, name: str) -> "Place":
+    def inside(self, name: str) -> "FieldPlace":
         """Return the place of a string that is under the key `name` in the JSON or YAML at this place."""
-        return Place(name, expanded_by=self.expanded_by)
+        return FieldPlace(name, expanded_by=self.expanded_by)
 
     @property
     def extension(self) -> str:
@@ -40,25 +40,25 @@ class Place(NamedTuple):
         return name.rpartition(".")[2] if "." in name else ""
 
 
-def place_of(body: Object, path: FieldPath) -> Place:
+def place_of(body: Object, path: FieldPath) -> FieldPlace:
     """Return the place of the field at `path` in an object."""
     name = path[-1] if isinstance(path[-1], str) else ""
     match path:
         case (str(section), _) if is_base64_field(body["kind"], section):
-            return Place(name, encoded=True)
+            return FieldPlace(name, encoded=True)
         case (*_, group, int(), "env", int(), "value") if group in _CONTAINERS:
-            return Place(expanded_by="kubelet")
+            return FieldPlace(expanded_by="kubelet")
         case (*_, group, int(), "command" | "args", int()) if group in _CONTAINERS:
-            return Place(script=_is_script(body, path), expanded_by="kubelet")
+            return FieldPlace(script=_is_script(body, path), expanded_by="kubelet")
         case (*_, "livenessProbe" | "readinessProbe" | "startupProbe", "exec", "command", int()):
-            return Place(script=_is_script(body, path), expanded_by="kubelet")
+            return FieldPlace(script=_is_script(body, path), expanded_by="kubelet")
         case (*_, "command" | "args", int()):
-            return Place(script=_is_script(body, path))
+            return FieldPlace(script=_is_script(body, path))
         case (*_, "plugin", "env", int(), "value") if is_application(body):
-            return Place(expanded_by="argocd")
+            return FieldPlace(expanded_by="argocd")
         case (*_, "helm", "parameters", int(), "value") if is_application(body):
-            return Place(HELM_PARAMETER, expanded_by="argocd")
-    return Place(name)
+            return FieldPlace(HELM_PARAMETER, expanded_by="argocd")
+    return FieldPlace(name)
 
 
 def is_application(body: Object) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from keyturn.kube.data import decode_base64
-from keyturn.render.formats.place import Place, place_of
+from keyturn.render.formats.place import FieldPlace, place_of
 from keyturn.render.inputs.helm.output import FieldRef, HelmOutput
 from keyturn.render.inputs.helm.values import StoredValue
 from keyturn.render.token_fields import read_back
@@ -45,7 +45,7 @@ def find_cuts(
                     yield ref, stored, is_intact
 
 
-def _decoded(leaf: object, place: Place) -> str:
+def _decoded(leaf: object, place: FieldPlace) -> str:
     if not isinstance(leaf, str):
         return "" if leaf is None else json.dumps(leaf)
     with suppress(ValueError):
@@ -68,7 +68,7 @@ def _cut_at(token_field: str, start: int, end: int, token: str) -> tuple[int, sl
     return None
 
 
-def _decodes_to(token_field: str, found: str, token: str, value: Value, place: Place) -> bool:
+def _decodes_to(token_field: str, found: str, token: str, value: Value, place: FieldPlace) -> bool:
     """Whether the real field decodes to `value` wherever the probe's field has `token`."""
     pairs = read_back(token_field, found, {token: value}, place)
     return pairs is not None and all(read == value for _, read in pairs)

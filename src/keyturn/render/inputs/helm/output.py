@@ -21,7 +21,7 @@ _MAX_BASE64_LAYERS = 5
 _CHECKSUM_KEY = re.compile("checksum|hash|sha256", re.IGNORECASE)
 
 
-class ObjectId(NamedTuple):
+class HelmObjectId(NamedTuple):
     """Identifies an object across renders, as the nth of its kind in its template.
 
     The object's name cannot serve, because it may come from a value.
@@ -35,7 +35,7 @@ class ObjectId(NamedTuple):
 class FieldRef(NamedTuple):
     """Identifies one field of one object across renders."""
 
-    object_id: ObjectId
+    object_id: HelmObjectId
     path: FieldPath
 
     @property
@@ -57,7 +57,7 @@ class FieldRef(NamedTuple):
 class HelmOutput:
     """The objects of one render, in the order in which Helm printed them."""
 
-    documents: dict[ObjectId, Document]
+    documents: dict[HelmObjectId, Document]
     # Helm's warnings, which may quote values. `Helm.warnings_for` makes them safe to show.
     stderr: str = field(default="", repr=False)
 
@@ -75,7 +75,7 @@ class HelmOutput:
         """Every string field, followed by whatever it holds in base64. These are for searching."""
         return {ref: with_base64_decoded(leaf) for ref, leaf in self.fields.items() if isinstance(leaf, str)}
 
-    def printed_text(self, object_id: ObjectId) -> str:
+    def printed_text(self, object_id: HelmObjectId) -> str:
         """Return the YAML that Helm printed for an object, or nothing if the object is not in this render."""
         source = self.documents[object_id].source if object_id in self.documents else None
         return source.text if source else ""
@@ -86,7 +86,7 @@ class HelmOutput:
 
     def changed(self, fields: Mapping[FieldRef, Any]) -> "HelmOutput":
         """Return a copy in which these fields have new values."""
-        changes: dict[ObjectId, dict[FieldPath, Any]] = {}
+        changes: dict[HelmObjectId, dict[FieldPath, Any]] = {}
         for (object_id, path), leaf in fields.items():
             changes.setdefault(object_id, {})[path] = leaf
         documents = self.documents | {
@@ -114,7 +114,7 @@ def read_output(text: str, label: str, stderr: str) -> HelmOutput:
         if document.source and (found := _SOURCE.search(document.source.text)):
             template = f"{label}/{found[1].strip()}"
         kind = document.body["kind"]
-        documents[ObjectId(template, kind, seen[template, kind])] = replace(
+        documents[HelmObjectId(template, kind, seen[template, kind])] = replace(
             document, location=Location(template), line_of=None
         )
         seen[template, kind] += 1

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Set
 from keyturn.errors import InputError, Location
 from keyturn.kube.data import DATA_FIELDS
 from keyturn.render.inputs.helm.chart import Chart
-from keyturn.render.inputs.helm.output import FieldRef, HelmOutput, ObjectId, with_base64_decoded
+from keyturn.render.inputs.helm.output import FieldRef, HelmObjectId, HelmOutput, with_base64_decoded
 from keyturn.render.inputs.helm.values import StoredValue
 from keyturn.render.inputs.helm.verify import find_tokens_by_field
 from keyturn.render.placeholders.annotations import avp_settings
@@ -94,7 +94,7 @@ def _checksums(before: HelmOutput, after: HelmOutput, with_tokens: Set[FieldRef]
 
     The chart's own checksum covered only the placeholders, and would not change with their values.
     """
-    filled: dict[ObjectId, list[str]] = {}
+    filled: dict[HelmObjectId, list[str]] = {}
     for ref, leaf in before.fields.items():
         is_changed = ref.path[0] in DATA_FIELDS.get(ref.object_id.kind, ()) and after.fields.get(ref) != leaf
         # A token is a hash of its value, so the chart's checksum already follows a field that had only tokens.

@@ -17,7 +17,7 @@ from keyturn.render.inputs.helm import post_render, running_release
 from keyturn.render.inputs.helm.chart import open_chart
 from keyturn.render.inputs.helm.edits import check_decoded
 from keyturn.render.inputs.helm.options import HelmOptions
-from keyturn.render.inputs.helm.output import FieldRef, HelmOutput, ObjectId
+from keyturn.render.inputs.helm.output import FieldRef, HelmObjectId, HelmOutput
 from keyturn.render.inputs.helm.probe import ProbeResult, probe_chart
 from keyturn.render.inputs.helm.program import Helm, RenderFailure
 from keyturn.render.inputs.helm.tokens import find_token_prefixes, token_prefixes
@@ -105,7 +105,7 @@ def _finish(
     prefixes = token_prefixes(probed.tokens)
     _check_no_token(filled, prefixes)
 
-    origins: dict[ObjectId, dict[FieldPath, list[Value]]] = defaultdict(dict)
+    origins: dict[HelmObjectId, dict[FieldPath, list[Value]]] = defaultdict(dict)
     for ref, stored_values in used.items():
         origins[ref.object_id][ref.path] = [stored.origin for stored in stored_values]
     recorded = {
@@ -116,7 +116,7 @@ def _finish(
     return HelmOutput(output.documents | kept | ignored)
 
 
-def _ignored_objects(helm: Helm, output: HelmOutput) -> dict[ObjectId, Document]:
+def _ignored_objects(helm: Helm, output: HelmOutput) -> dict[HelmObjectId, Document]:
     """Return the objects that ask to keep their placeholders, such as a child Application, rendered with those."""
     object_ids = [object_id for object_id, document in output.documents.items() if avp_settings(document.body).ignore]
     if not object_ids or not helm.values.stored_values:

@@ -16,7 +16,7 @@ from keyturn.kube.objects import FieldPath
 from keyturn.render.formats.place import place_of, takes_only_text
 from keyturn.render.inputs.helm.cuts import SHORT_CUT, find_cuts
 from keyturn.render.inputs.helm.edits import find_edit
-from keyturn.render.inputs.helm.output import FieldRef, HelmOutput, ObjectId, with_base64_decoded
+from keyturn.render.inputs.helm.output import FieldRef, HelmObjectId, HelmOutput, with_base64_decoded
 from keyturn.render.inputs.helm.program import Helm, RenderFailure
 from keyturn.render.inputs.helm.tokens import MIN_LENGTH, PREFIX_LENGTH, find_token_prefixes, token_prefixes, tokens_for
 from keyturn.render.inputs.helm.values import StoredValue
@@ -200,7 +200,7 @@ def with_real_keys(
     prefixes = token_prefixes(tokens)
     keyed: dict[FieldRef, StoredValue] = {}
 
-    def rekeyed(node: Any, object_id: ObjectId, path: FieldPath) -> Any:
+    def rekeyed(node: Any, object_id: HelmObjectId, path: FieldPath) -> Any:
         if isinstance(node, list):
             return [rekeyed(child, object_id, (*path, index)) for index, child in enumerate(node)]
         if not isinstance(node, dict):
