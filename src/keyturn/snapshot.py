@@ -1,49 +1,100 @@
-"""What is known of the cluster at one moment: all that planning and verdicts look at."""
+"""What is known of a cluster at one moment. Verdicts and plans are pure functions of a snapshot.
 
-from collections.abc import Mapping
+The commands, SecretSync and rotation read one with `live.read_snapshot`. The reload controller builds the same thing
+from what it keeps in memory, and `plan --against` builds one from files.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
-from keyturn.consumers import Catalog
-from keyturn.history import KEY_FIELD, Change, history, key_secret
-from keyturn.kube.kinds.workload import Workload
+from keyturn.consumers import Catalog, ReloaderSettings, named_objects
+from keyturn.history import Change, NamespaceState
+from keyturn.kube.kinds import Workload
 from keyturn.kube.live_object import LiveObject
-from keyturn.kube.refs import Ref
-from keyturn.values import Value
+from keyturn.kube.objects import Object
+from keyturn.kube.refs import KeyRef, Ref
 
 
-@dataclass
-class Snapshot:
-    # None for an object that does not exist.
-    objects: dict[Ref, LiveObject | None]
-    workloads: list[Workload]
-    # The server's clock had reached this. None where files stand for the cluster.
+class ReadId(NamedTuple):
+    """Identifies one read of one key by one running container."""
+
+    pod_uid: str
+    container: str
+    source: KeyRef
+    # The name of the variable, or the path of the file.
+    place: str
+
+
+class ProbeResult(NamedTuple):
+    """What a look inside a container showed of one read."""
+
+    # Whether the container has the key's present value. None if the look cannot tell.
+    has_value: bool | None
+    # Why the look failed, if it did.
+    failure: str = ""
+
+
+@dataclass(frozen=True, repr=False)
+class ClusterSnapshot:
+    """Some Secrets and ConfigMaps, the workloads around them, and the evidence of who holds which value."""
+
+    # None for an object that does not exist. An object that is left out was not read.
+    objects: Mapping[Ref, LiveObject | None]
+    workloads: Sequence[Workload]
+    # A time that the server's clock had reached. None where files stand for the cluster.
     now: float | None
+    # By namespace.
+    states: Mapping[str, NamespaceState] = field(default_factory=dict)
+    probes: Mapping[ReadId, ProbeResult] = field(default_factory=dict)
+    # The names under which Reloader's annotations are read.
+    reloader: ReloaderSettings = field(default_factory=ReloaderSettings)
     # What could not be read.
-    notes: list[str] = field(default_factory=list)
-    # The rest is what only the controller knows. These histories stand in for the objects' records.
-    histories: Mapping[Ref, dict[str, Change]] = field(default_factory=dict)
-    # By workload, the objects that it asks to be restarted for and does not refer to.
-    named: Mapping[Ref, frozenset[Ref]] = field(default_factory=dict)
-    # By workload, the stamp of its last restart, which may have been taken off since.
-    stamps: Mapping[Ref, str] = field(default_factory=dict)
-
-    def sources(self, workload: Workload) -> set[Ref]:
-        named = self.named.get(workload.ref)
-        return workload.references | named if named else workload.references
+    notes: Sequence[str] = ()
 
     @cached_property
     def catalog(self) -> Catalog:
-        return {ref: stored.contents if stored else None for ref, stored in self.objects.items()}
+        """What each object holds."""
+        return {ref: live.contents if live else None for ref, live in self.objects.items()}
 
-    def fingerprint_key(self, namespace: str) -> Value | None:
-        holder = self.objects.get(key_secret(namespace))
-        return holder.contents.data.get(KEY_FIELD) if holder else None
+    def state(self, namespace: str) -> NamespaceState:
+        """Return what Keyturn keeps for a namespace, which may be nothing."""
+        return self.states.get(namespace) or NamespaceState()
 
     def history(self, ref: Ref) -> dict[str, Change]:
-        if ref in self.histories:
-            return self.histories[ref]
-        stored = self.objects.get(ref)
-        if stored is None or self.now is None:
-            return {}
-        return history(stored, self.fingerprint_key(ref.namespace), self.now)
+        """Return the last change of each key of an object. Files have no history, and nor has a missing object."""
+        live = self.objects.get(ref)
+        return self.state(ref.namespace).changes(live, self.now) if live and self.now is not None else {}
+
+    def sources(self, workload: Workload) -> set[Ref]:
+        """Return every object that a workload reads: those that its Pods refer to, and those that it names."""
+        named = self.named_objects(workload)
+        return workload.references | named if named else workload.references
+
+    def named_objects(self, workload: Workload) -> set[Ref]:
+        """Return the objects that a workload reads only according to a `reload` annotation."""
+        if workload.ref not in self._named:
+            namespace = workload.ref.namespace
+            self._named[workload.ref] = named_objects(
+                workload, self.reloader, lambda kind: self._bodies.get((kind, namespace), {})
+            )
+        return self._named[workload.ref]
+
+    def consumers_of(self, refs: Collection[Ref]) -> list[Workload]:
+        """Return the workloads that read any of these objects."""
+        wanted = refs if isinstance(refs, Set) else set(refs)
+        return [workload for workload in self.workloads if any(ref in wanted for ref in self.sources(workload))]
+
+    @cached_property
+    def _named(self) -> dict[Ref, set[Ref]]:
+        return {}
+
+    @cached_property
+    def _bodies(self) -> dict[tuple[str, str], dict[str, Object]]:
+        """The objects by kind and namespace, and then by name. One that a plan is about to create has an empty body."""
+        found: dict[tuple[str, str], dict[str, Object]] = defaultdict(dict)
+        for ref, live in self.objects.items():
+            found[ref.kind, ref.namespace][ref.name] = live.body if live else {}
+        return found

@@ -1,6 +1,6 @@
 import pytest
 
-from keyturn.consumers.reloader import AnnotationNames, Reloader
+from keyturn.consumers.reloader import AnnotationNames, ReloaderSettings
 from keyturn.errors import InputError
 from keyturn.kube.kinds.registry import KINDS
 from keyturn.kube.refs import core_ref
@@ -16,7 +16,9 @@ def trigger(own=None, template=None, marks=None, name="db", kind="Deployment", *
     body = workload("app", by_env(), kind, metadata={"annotations": own})
     body["spec"]["template"]["metadata"]["annotations"] = template
     subject = next(each(each.resource.ref("a", "app"), body) for each in KINDS if each.resource.kind == kind)
-    return Reloader(**flags).trigger(subject, core_ref("Secret", "a", name), {"metadata": {"annotations": marks}})
+    return ReloaderSettings(**flags).trigger(
+        subject, core_ref("Secret", "a", name), {"metadata": {"annotations": marks}}
+    )
 
 
 @pytest.mark.parametrize(
@@ -65,7 +67,7 @@ def test_decisions(case, expected):
 )
 def test_scope(flags, expected):
     body = {"metadata": {"labels": {"tier": "db"}}}
-    assert Reloader(**flags).watches(core_ref("Secret", "a", "db"), body, {"team": "x"}) is expected
+    assert ReloaderSettings(**flags).watches(core_ref("Secret", "a", "db"), body, {"team": "x"}) is expected
 
 
 def test_a_bad_selector_is_refused():

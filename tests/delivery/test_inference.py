@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keyturn.errors import InputError
-from keyturn.history.record import Change, history, record
+from keyturn.history import Change, NamespaceState, encode_record
 from keyturn.history.stamps import next_stamp
 from keyturn.kube.data import Contents
 from keyturn.kube.kinds.daemon_set import DaemonSet
@@ -20,9 +20,9 @@ from keyturn.kube.resources import POD
 from keyturn.kube.well_known import RECORD, RESTARTED_FOR
 from keyturn.plan.options import Options
 from keyturn.plan.restarts import needs_restart
-from keyturn.snapshot import Snapshot
+from keyturn.snapshot import ClusterSnapshot
 from keyturn.values import Value
-from keyturn.verdicts.inference import assess
+from keyturn.verdicts import assess
 from tests.support.manifests import by_env, secret
 
 DB = core_ref("Secret", "shop", "db")
@@ -53,8 +53,8 @@ def verdict(change, *, created, started, reported, skew=0, annotations=None):
             "containerStatuses": [{"name": "app", "state": {"running": {"startedAt": at(started + skew)}}}],
         },
     }
-    snapshot = Snapshot({DB: stored({"password": "x"})}, [BarePod(POD.ref("shop", "p"), pod, [pod])], 9_000)
-    (reading,) = assess(snapshot, snapshot.catalog, {DB: {"password": change}}, Options().rereads)
+    snapshot = ClusterSnapshot({DB: stored({"password": "x"})}, [BarePod(POD.ref("shop", "p"), pod, [pod])], 9_000)
+    (reading,) = assess(snapshot, snapshot.catalog, {DB: {"password": change}}, Options().rereads_files)
     return reading.verdict
 
 
@@ -79,15 +79,12 @@ def test_a_pod_that_waited_for_its_object_may_start_in_the_same_second(written, 
 
 
 def test_two_rotations_on_a_frozen_clock_are_told_apart_by_their_stamps():
-    first = next_stamp({}, RESTARTED_FOR, [stored({}, version=10)])
+    first = next_stamp("", [(stored({}), 10)])
     frozen = {"created": 1_000, "started": 1_000, "reported": 1_000, "annotations": {RESTARTED_FOR: first}}
 
     assert verdict(Change(1_000, 1_001, 10), **frozen) == "current"
     assert verdict(Change(1_000, 1_001, 11), **frozen) == "unconfirmed"
-    assert (
-        next_stamp({"metadata": {"annotations": {RESTARTED_FOR: first}}}, RESTARTED_FOR, [stored({}, version=10)])
-        != first
-    )
+    assert next_stamp(first, [(stored({}), 10)]) != first
 
 
 changes = st.builds(Change, st.integers(0, 99), st.integers(100, 199), st.integers(0, 9), st.booleans(), st.booleans())
@@ -99,22 +96,22 @@ changes = st.builds(Change, st.integers(0, 99), st.integers(100, 199), st.intege
 def test_a_record_reads_back_as_it_was_written(keys):
     data = {key: value for key, (value, _) in keys.items() if value is not None}
     written = {key: change for key, (_, change) in keys.items()}
-    text = record(DB, stored(data).contents, written, KEY, 200)
+    text = encode_record(DB, stored(data).contents, written, KEY, 200)
 
-    assert history(stored(data, annotations={RECORD: text}), KEY, 300) == written
+    assert NamespaceState(KEY).changes(stored(data, annotations={RECORD: text}), 300) == written
 
 
 def test_equal_values_have_different_fingerprints():
     same = Contents({"a": Value(b"x"), "b": Value(b"x")})
-    texts = [record(DB, same, dict.fromkeys("ab", Change(0, 1, 0)), key, 0) for key in (KEY, Value(b"other"))]
+    texts = [encode_record(DB, same, dict.fromkeys("ab", Change(0, 1, 0)), key, 0) for key in (KEY, Value(b"other"))]
 
     assert len({mark for text in texts for mark in json.loads(text)["changes"][0]["keys"].values()}) == 4
 
 
 def test_a_garbled_record_is_passed_over_and_a_newer_format_is_refused():
-    assert history(stored({"a": "x"}, annotations={RECORD: "{"}), KEY, 300).keys() == {"a"}
+    assert NamespaceState(KEY).changes(stored({"a": "x"}, annotations={RECORD: "{"}), 300).keys() == {"a"}
     with pytest.raises(InputError, match="newer Keyturn"):
-        history(stored({"a": "x"}, annotations={RECORD: '{"format": 2}'}), KEY, 300)
+        NamespaceState(KEY).changes(stored({"a": "x"}, annotations={RECORD: '{"format": 2}'}), 300)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from keyturn.checks.findings import ERROR, NOTE, WARNING, Problem, cannot_start, nearest, some, suggestion
 from keyturn.checks.reloads import is_restarted
 from keyturn.checks.scope import Pod
-from keyturn.consumers import Entry, Fault, File, Mount, Rule
+from keyturn.consumers import Entry, Fault, FaultKind, File, VolumeMount
 from keyturn.kube.objects import FieldPath, at, entries, mapping, text
 from keyturn.kube.pods import Role, projections
 from keyturn.kube.refs import Ref
@@ -41,7 +41,7 @@ def subpath_frozen(pod: Pod) -> Iterator[Problem]:
 def subpath_missing(pod: Pod) -> Iterator[Problem]:
     for container in pod.containers:
         for fault in container.faults:
-            if fault.rule is Rule.SUBPATH_MISSING:
+            if fault.rule is FaultKind.SUBPATH_MISSING:
                 message, field = f"container {container.name}: {fault.message}", (*fault.field, "subPath")
                 yield Problem(fault.rule.value, WARNING, field, message, _subpath_fix(fault, pod), fault.object)
 
@@ -49,7 +49,7 @@ def subpath_missing(pod: Pod) -> Iterator[Problem]:
 def unmountable(pod: Pod) -> Iterator[Problem]:
     fix = "give each file a path of its own; a projected volume puts several sources in one directory"
     for container in pod.containers:
-        yield from cannot_start(container, Rule.UNMOUNTABLE, fix)
+        yield from cannot_start(container, FaultKind.UNMOUNTABLE, fix)
 
 
 def unreadable_mode(pod: Pod) -> Iterator[Problem]:
@@ -109,7 +109,7 @@ def path_clash(pod: Pod) -> Iterator[Problem]:
 
 def hidden_mount(pod: Pod) -> Iterator[Problem]:
     for container in pod.containers:
-        hidden: dict[tuple[Mount, Ref], list[File]] = defaultdict(list)
+        hidden: dict[tuple[VolumeMount, Ref], list[File]] = defaultdict(list)
         for file, mount in container.hidden:
             if isinstance(file, File) and file.certain:
                 seen = container.files.get(file.path)

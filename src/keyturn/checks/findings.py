@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from enum import StrEnum
 from typing import NamedTuple
 
-from keyturn.consumers import Container, Rule
+from keyturn.consumers import Container, FaultKind
 from keyturn.errors import Location
 from keyturn.kube.objects import FieldPath
 from keyturn.kube.refs import Ref
@@ -75,7 +75,7 @@ class Finding(NamedTuple):
     problem: Problem
 
 
-def cannot_start(container: Container, rule: Rule, fix: str) -> Iterator[Problem]:
+def cannot_start(container: Container, rule: FaultKind, fix: str) -> Iterator[Problem]:
     for fault in container.faults:
         if fault.rule is rule:
             message = f"container {container.name} cannot start: {fault.message}"

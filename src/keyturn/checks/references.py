@@ -6,7 +6,7 @@ from keyturn.checks.findings import ERROR, NOTE, WARNING, Problem, Severity, nea
 from keyturn.checks.promises import TLS_KEYS
 from keyturn.checks.scope import Pod, Scope, Subject
 from keyturn.checks.uses import PULLS, account_uses, ingress_uses, uses
-from keyturn.consumers import FILLED_LATER, Container, Fault, Rule, unmodelled_reads
+from keyturn.consumers import FILLED_LATER, Container, Fault, FaultKind, unmodelled_reads
 from keyturn.kube.data import holds_placeholder
 from keyturn.kube.kinds.workload import Workload
 from keyturn.kube.objects import FieldPath
@@ -30,7 +30,7 @@ def missing_object(pod: Pod) -> Iterator[Problem]:
 def missing_key(pod: Pod) -> Iterator[Problem]:
     for container in pod.containers:
         for fault in container.faults:
-            if fault.rule is Rule.MISSING_KEY and (pod.scope.rendered or not FILLED_LATER.search(fault.key or "")):
+            if fault.rule is FaultKind.MISSING_KEY and (pod.scope.rendered or not FILLED_LATER.search(fault.key or "")):
                 yield _missing_key(fault, container, pod.scope)
 
 
@@ -92,7 +92,7 @@ def referenced(workloads: Collection[Workload], subjects: Iterable[Subject]) -> 
 
 def _required(container: Container) -> Iterator[tuple[Ref, FieldPath]]:
     for fault in container.faults:
-        if fault.rule is Rule.MISSING_OBJECT:
+        if fault.rule is FaultKind.MISSING_OBJECT:
             yield fault.object, fault.field
     for source in container.unlisted:
         if not source.optional:

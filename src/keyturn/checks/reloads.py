@@ -7,7 +7,15 @@ from itertools import chain
 from keyturn import go
 from keyturn.checks.findings import ERROR, NOTE, WARNING, Problem, nearest
 from keyturn.checks.scope import Scope
-from keyturn.consumers import ON_CHANGE_VALUES, on_change, reloader
+from keyturn.consumers import (
+    ON_CHANGE_VALUES,
+    ReloaderSettings,
+    comma_separated,
+    is_literal,
+    is_valid_pattern,
+    matches_name,
+    on_change,
+)
 from keyturn.kube.kinds.registry import kind_of
 from keyturn.kube.kinds.workload import Workload
 from keyturn.kube.metadata import annotations
@@ -15,7 +23,7 @@ from keyturn.kube.objects import FieldPath, at
 from keyturn.kube.refs import Ref, core_ref
 from keyturn.kube.well_known import ON_CHANGE, RELOADER_DOMAIN
 
-_RELOADER = reloader.Reloader()
+_RELOADER = ReloaderSettings()
 _NAMES = _RELOADER.names
 _KINDS = tuple(_NAMES.reload)
 _AUTOS = {_NAMES.auto: _KINDS, **{name: (kind,) for kind, name in _NAMES.typed_auto.items()}}
@@ -84,7 +92,7 @@ def _reloader(name: str, value: str, marks: Mapping[str, str], workload: Workloa
             message = f"Reloader passes over {name} on the Pod template, as the workload has annotations of its own"
             yield _unmatched(message, "keep all of Reloader's annotations in one place")
     elif name == _NAMES.reload[kinds[0]]:
-        for pattern in reloader.entries(value):
+        for pattern in comma_separated(value):
             yield from _pattern(name, pattern, kinds[0], workload, scope)
     elif value != "true" and (name == _NAMES.search or value not in go.TRUE):
         yield _unmatched(f"Reloader does not take the value of {name} for true", 'write "true"')
@@ -97,15 +105,15 @@ def _reloader(name: str, value: str, marks: Mapping[str, str], workload: Workloa
 
 
 def _pattern(name: str, pattern: str, kind: str, workload: Workload, scope: Scope) -> Iterator[Problem]:
-    if not reloader.is_pattern(pattern):
+    if not is_valid_pattern(pattern):
         yield _unmatched(f"{pattern} in {name} is no regular expression, so Reloader skips it", "write .* for any text")
         return
     namespace = workload.ref.namespace
     read = sorted(ref.name for ref in workload.references if ref.kind == kind)
     if pattern in read or scope.catalog.get(core_ref(kind, namespace, pattern)):
         return
-    others = () if reloader.is_literal(pattern) else chain(read, scope.names(kind, namespace))
-    if any(reloader.matches(pattern, other) for other in others):
+    others = () if is_literal(pattern) else chain(read, scope.names(kind, namespace))
+    if any(matches_name(pattern, other) for other in others):
         return
     meant = nearest(pattern, read)
     fix = f"did you mean {meant}?" if meant else f"name a {kind} of namespace {namespace}, or remove the entry"

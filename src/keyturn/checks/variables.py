@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from keyturn.checks.findings import ERROR, NOTE, WARNING, Problem, cannot_start, nearest, some
 from keyturn.checks.scope import Pod
-from keyturn.consumers import MAX_VARIABLE_BYTES, Argument, Catalog, Container, Rule, Unresolved, Variable, content
+from keyturn.consumers import MAX_VARIABLE_BYTES, Argument, Catalog, Container, FaultKind, Unresolved, Variable, content
 from keyturn.kube.objects import FieldPath
 from keyturn.kube.refs import KeyRef, Ref
 
@@ -25,7 +25,7 @@ _NOT_SENSITIVE = re.compile(
 def unusable_env_value(pod: Pod) -> Iterator[Problem]:
     fix = "mount the key as a file, or store it in an encoding such as base64"
     for container in pod.containers:
-        yield from cannot_start(container, Rule.UNUSABLE_ENV_VALUE, fix)
+        yield from cannot_start(container, FaultKind.UNUSABLE_ENV_VALUE, fix)
         for name, variable in container.variables.items():
             if len(variable.parts) != 1 or type(literal := variable.parts[0]) is not str:
                 continue

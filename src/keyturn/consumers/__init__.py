@@ -1,15 +1,35 @@
-"""Who reads which key of a Secret or ConfigMap, and how. Pure: no files and no network."""
+"""The one model of who reads which key of a Secret or ConfigMap, and how. It reads no file and calls no server.
 
-from keyturn.consumers.containers import Container, Read, containers, reads
+`containers` works out, by the kubelet's rules, the variables and files that each container of a Pod gets, and `reads`
+lists the keys behind them. `opt_in` has what a workload declares in annotations, Keyturn's or Reloader's: whether it
+wants to be restarted, and for which objects. `describe` and `declared_workloads` apply the model to an input.
+"""
+
+from keyturn.consumers.containers import Container, Read, containers, reads, reads_by_annotation
 from keyturn.consumers.declared import declared_workloads
 from keyturn.consumers.described import AVP_PATH, FILLED_LATER, Described, Flaw, describe, is_unresolved
 from keyturn.consumers.environment import MAX_VARIABLE_BYTES, Argument, Part, Unknown, Unresolved, Variable, content
-from keyturn.consumers.faults import Fault, Rule
-from keyturn.consumers.mounts import Mount
+from keyturn.consumers.faults import Fault, FaultKind
+from keyturn.consumers.mounts import VolumeMount
 from keyturn.consumers.objects import Catalog
-from keyturn.consumers.opt_in import ON_CHANGE_VALUES, on_change
+from keyturn.consumers.opt_in import (
+    ON_CHANGE_VALUES,
+    declares_anything,
+    has_opted_in,
+    inherit_opt_in,
+    is_keyturns_own,
+    named_objects,
+    on_change,
+)
 from keyturn.consumers.outside import UnmodelledRead, unmodelled_reads
-from keyturn.consumers.reloader import AnnotationNames, Reloader, entries, is_literal, matches
+from keyturn.consumers.reloader import (
+    AnnotationNames,
+    ReloaderSettings,
+    comma_separated,
+    is_literal,
+    is_valid_pattern,
+    matches_name,
+)
 from keyturn.consumers.volumes import Entry, File
 
 __all__ = [
@@ -24,26 +44,33 @@ __all__ = [
     "Described",
     "Entry",
     "Fault",
+    "FaultKind",
     "File",
     "Flaw",
-    "Mount",
     "Part",
     "Read",
-    "Reloader",
-    "Rule",
+    "ReloaderSettings",
     "Unknown",
     "UnmodelledRead",
     "Unresolved",
     "Variable",
+    "VolumeMount",
+    "comma_separated",
     "containers",
     "content",
     "declared_workloads",
+    "declares_anything",
     "describe",
-    "entries",
+    "has_opted_in",
+    "inherit_opt_in",
+    "is_keyturns_own",
     "is_literal",
     "is_unresolved",
-    "matches",
+    "is_valid_pattern",
+    "matches_name",
+    "named_objects",
     "on_change",
     "reads",
+    "reads_by_annotation",
     "unmodelled_reads",
 ]

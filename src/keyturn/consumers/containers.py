@@ -1,4 +1,4 @@
-"""The one model of which container reads which key, and how."""
+"""The containers of a Pod, each with the variables and files that it gets and the keys that those come from."""
 
 from collections import ChainMap
 from collections.abc import Collection, Iterator, Mapping
@@ -18,6 +18,9 @@ from keyturn.kube.pods import Role, container_specs, references
 from keyturn.kube.refs import KeyRef, Ref
 from keyturn.values import Value
 
+# Nothing says how a program gets an object that only an annotation names, so it is taken to read it as it starts.
+_BY_ANNOTATION = Variable("", (), "annotation", (), optional=True)
+
 
 class Read(NamedTuple):
     """One way in which a key reaches a container."""
@@ -28,7 +31,18 @@ class Read(NamedTuple):
 
     @property
     def via(self) -> str:
+        """How the key arrives: "env", "envFrom", "$(VAR)", "mount", "subPath" or "annotation"."""
         return self.into.via
+
+    @property
+    def place(self) -> str:
+        """The path of the file, or the name of the variable."""
+        return self.into.path if isinstance(self.into, File) else self.into.name
+
+    @property
+    def is_by_annotation(self) -> bool:
+        """Whether the read is known only from a `reload` annotation, so that no variable or file holds the key."""
+        return self.into is _BY_ANNOTATION
 
     @property
     def requires_key(self) -> bool:
@@ -37,22 +51,26 @@ class Read(NamedTuple):
 
 
 class Container(Struct, frozen=True):
+    """One container of a Pod or template, with what it would get if it started now."""
+
     name: str
     role: Role
     spec: Object
     pod: Object
     environment: Environment
     mounts: Mounts
-    # Within the Pod's spec.
+    # The container's path within the Pod's spec.
     field: FieldPath
+    # What would go wrong at its start.
     faults: list[Fault]
 
     def __repr__(self) -> str:
-        """Its spec may hold values."""
+        # The spec is left out, as it may hold values.
         return f"<container {self.name}>"
 
     @property
     def variables(self) -> Mapping[str, Variable]:
+        """The environment variables, by name."""
         return self.environment.variables
 
     @property
@@ -62,30 +80,37 @@ class Container(Struct, frozen=True):
 
     @property
     def pod_files(self) -> Mapping[str, PodFile]:
+        """The other files that the kubelet writes, such as tokens, by their paths in the container."""
         return self.mounts.pod_files
 
     @property
-    def entries(self) -> Mapping[str, Entry]:
+    def all_files(self) -> Mapping[str, Entry]:
+        """`files` and `pod_files` together."""
         return {**self.files, **self.pod_files}
 
     @property
     def hidden(self) -> list[Hidden]:
+        """The files that another mount covers."""
         return self.mounts.hidden
 
     @property
     def unlisted(self) -> list[Unlisted]:
+        """The objects that the container takes whole, and whose keys are not all known."""
         return self.environment.unlisted + self.mounts.unlisted
 
     @property
     def command(self) -> list[Argument]:
+        """The items of `command`, with `$(VAR)` expanded."""
         return self._expanded("command")
 
     @property
     def args(self) -> list[Argument]:
+        """The items of `args`, with `$(VAR)` expanded."""
         return self._expanded("args")
 
     @property
     def user(self) -> User:
+        """Who the container's process runs as."""
         return user_of(self.spec, self.pod.get("spec") or {})
 
     def _expanded(self, section: str) -> list[Argument]:
@@ -94,6 +119,7 @@ class Container(Struct, frozen=True):
         return [Argument(environment.expand(text, path), path, environment.named_in(text)) for path, text in items]
 
     def reads(self) -> Iterator[Read]:
+        """Yield each key that reaches a variable or a file. A key that a later source overrides reaches neither."""
         for variable in self.variables.values():
             for key in variable.keys:
                 yield Read(key, variable)
@@ -106,7 +132,7 @@ class Container(Struct, frozen=True):
 
 
 def containers(pod: Object, namespace: str, catalog: Catalog) -> list[Container]:
-    """What each container of a Pod or Pod template would get if it started now."""
+    """Return what each container of a Pod or Pod template would get if it started now."""
     spec = pod.get("spec") or {}
     specs = list(container_specs(spec))
     volumes = {
@@ -127,7 +153,7 @@ def containers(pod: Object, namespace: str, catalog: Catalog) -> list[Container]
 def reads(
     pod: Object, namespace: str, catalog: Catalog, removed: Mapping[Ref, Collection[str]]
 ) -> Iterator[tuple[Container, Read]]:
-    """Each read of a key that exists, and each read that a removed key had."""
+    """Yield each read of a key that exists, and each read that one of the `removed` keys had before it went."""
     present = containers(pod, namespace, catalog)
     for container in present:
         yield from ((container, read) for read in container.reads())
@@ -143,3 +169,10 @@ def reads(
             for read in before.reads():
                 if read.source.key in removed.get(read.source.object, ()):
                     yield container, read
+
+
+def reads_by_annotation(pod: Object, namespace: str, keys: Collection[KeyRef]) -> Iterator[tuple[Container, Read]]:
+    """Yield a read of each key by each main container, for objects that only a `reload` annotation names."""
+    for container in containers(pod, namespace, {}):
+        if container.role is Role.APP:
+            yield from ((container, Read(key, _BY_ANNOTATION)) for key in keys)

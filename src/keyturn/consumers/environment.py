@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
 
-from keyturn.consumers.faults import Fault, Rule, missing_key, missing_object
+from keyturn.consumers.faults import Fault, FaultKind, missing_key, missing_object
 from keyturn.consumers.objects import Catalog, Unlisted
 from keyturn.kube.data import is_key
 from keyturn.kube.objects import FieldPath, Object
@@ -221,4 +221,4 @@ class Environment:
             else:
                 continue
             message = f"it sets variable {variable.name} from key {key.key} of {key.object}, which {cause}"
-            yield Fault(Rule.UNUSABLE_ENV_VALUE, key.object, key.key, variable.field, message)
+            yield Fault(FaultKind.UNUSABLE_ENV_VALUE, key.object, key.key, variable.field, message)

@@ -7,7 +7,7 @@ from keyturn.kube.objects import FieldPath
 from keyturn.kube.refs import Ref
 
 
-class Rule(StrEnum):
+class FaultKind(StrEnum):
     MISSING_OBJECT = "missing-object"
     MISSING_KEY = "missing-key"
     SUBPATH_MISSING = "subpath-missing"
@@ -18,7 +18,7 @@ class Rule(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Fault:
-    rule: Rule
+    rule: FaultKind
     object: Ref
     key: str | None
     # Within the Pod's spec.
@@ -27,12 +27,12 @@ class Fault:
 
     @property
     def stops_start(self) -> bool:
-        return self.rule is not Rule.SUBPATH_MISSING
+        return self.rule is not FaultKind.SUBPATH_MISSING
 
 
 def missing_object(ref: Ref, field: FieldPath) -> Fault:
-    return Fault(Rule.MISSING_OBJECT, ref, None, field, f"it requires {ref}, which does not exist")
+    return Fault(FaultKind.MISSING_OBJECT, ref, None, field, f"it requires {ref}, which does not exist")
 
 
 def missing_key(ref: Ref, key: str, field: FieldPath) -> Fault:
-    return Fault(Rule.MISSING_KEY, ref, key, field, f"it requires key {key} of {ref}, which has no such key")
+    return Fault(FaultKind.MISSING_KEY, ref, key, field, f"it requires key {key} of {ref}, which has no such key")

@@ -7,14 +7,14 @@ from typing import NamedTuple, TypeAlias
 from msgspec.structs import replace
 
 from keyturn.consumers.environment import Environment, Unresolved, content
-from keyturn.consumers.faults import Fault, Rule
+from keyturn.consumers.faults import Fault, FaultKind
 from keyturn.consumers.objects import Catalog, Unlisted
 from keyturn.consumers.volumes import Entry, File, PodFile, Volume, folders
 from keyturn.kube.data import holds_placeholder
 from keyturn.kube.objects import FieldPath, Object
 
 
-class Mount(NamedTuple):
+class VolumeMount(NamedTuple):
     target: str
     volume: str
     # Within the Pod's spec.
@@ -25,16 +25,16 @@ class Hidden(NamedTuple):
     """A file that the container would see, were it not for another mount, which may be another container's."""
 
     file: Entry
-    by: Mount
+    by: VolumeMount
 
 
 # For each volume, the directories that the kubelet makes in it for the mounts that lie inside it.
-MountPoints: TypeAlias = Mapping[str, Mapping[str, Mount]]
+MountPoints: TypeAlias = Mapping[str, Mapping[str, VolumeMount]]
 
 
 def mount_points(containers: Iterable[tuple[Object, FieldPath]]) -> MountPoints:
     """The directories are made before the files are linked, so they displace files for every container of the Pod."""
-    found: dict[str, dict[str, Mount]] = {}
+    found: dict[str, dict[str, VolumeMount]] = {}
     for container, path in containers:
         if len(container.get("volumeMounts") or ()) < 2:
             continue
@@ -87,15 +87,17 @@ class Mounts:
             if outer and outer.volume and (flaw := _lacks_mount_point(this, outer, points)):
                 self._refuse(volume if volume and volume.projections else outer.volume, mount, flaw)
 
-    def _refuse(self, volume: Volume, mount: Mount, message: str) -> None:
-        self.faults.append(Fault(Rule.UNMOUNTABLE, volume.about, None, mount.field, message))
+    def _refuse(self, volume: Volume, mount: VolumeMount, message: str) -> None:
+        self.faults.append(Fault(FaultKind.UNMOUNTABLE, volume.about, None, mount.field, message))
 
-    def _hide(self, mount: Mount) -> None:
+    def _hide(self, mount: VolumeMount) -> None:
         for files in (self.files, self.pod_files):
             for name in [name for name in files if _below(name, mount.target) is not None]:
                 self.hidden.append(Hidden(files.pop(name), mount))
 
-    def _mount(self, volume: Volume, mount: Mount, subpath: str | None, points: Mapping[str, Mount]) -> None:
+    def _mount(
+        self, volume: Volume, mount: VolumeMount, subpath: str | None, points: Mapping[str, VolumeMount]
+    ) -> None:
         whole = subpath in (None, ".", "..data")
         via = "mount" if subpath == "." else "subPath"
         # The names at a volume's top are links into ..data, where no mount point can displace a file.
@@ -122,7 +124,7 @@ class Mounts:
                 message = (
                     f"its subPath for {mount.target} names no file of {ref}, so the kubelet mounts an empty directory"
                 )
-                self.faults.append(Fault(Rule.SUBPATH_MISSING, ref, None, mount.field, message))
+                self.faults.append(Fault(FaultKind.SUBPATH_MISSING, ref, None, mount.field, message))
 
 
 def _lacks_mount_point(inner: _Placed, outer: _Placed, points: MountPoints) -> str | None:
@@ -158,13 +160,15 @@ def _kind(volume: Volume, path: str, points: MountPoints) -> str | None:
     return None if volume.complete else "unknown"
 
 
-def _mounts(container: Object, path: FieldPath) -> Iterable[tuple[Mount, Object]]:
+def _mounts(container: Object, path: FieldPath) -> Iterable[tuple[VolumeMount, Object]]:
     for index, spec in enumerate(container.get("volumeMounts") or ()):
         target = posixpath.normpath("/" + spec.get("mountPath", "").lstrip("/"))
-        yield Mount(target, spec.get("name", ""), (*path, "volumeMounts", index)), spec
+        yield VolumeMount(target, spec.get("name", ""), (*path, "volumeMounts", index)), spec
 
 
-def _subpath(spec: Object, mount: Mount, environment: Environment, catalog: Catalog) -> tuple[str | None, str | None]:
+def _subpath(
+    spec: Object, mount: VolumeMount, environment: Environment, catalog: Catalog
+) -> tuple[str | None, str | None]:
     """The path within the volume, if it is known, and why the kubelet refuses it, if it does."""
     text = spec.get("subPath") or "."
     if spec.get("subPathExpr"):
@@ -186,7 +190,7 @@ def _subpath(spec: Object, mount: Mount, environment: Environment, catalog: Cata
     return posixpath.normpath(text), None
 
 
-def _leads_through_file(subpath: str | None, volume: Volume, points: Mapping[str, Mount]) -> str | None:
+def _leads_through_file(subpath: str | None, volume: Volume, points: Mapping[str, VolumeMount]) -> str | None:
     for folder in folders(subpath or ""):
         if folder in volume.files and folder.partition("/")[0] not in points:
             return f"takes {folder} for a directory, and it is a file"

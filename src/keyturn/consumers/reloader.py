@@ -1,4 +1,7 @@
-"""Which changes Reloader restarts a workload for. Where its README and its code (1.4) differ, this follows the code."""
+"""Reloader's annotations and flags, which Keyturn honours so that it can take Reloader's place.
+
+Where Reloader's README and its code (1.4) differ, this follows the code.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -7,104 +10,122 @@ from functools import lru_cache
 from typing import Any
 
 from keyturn import go
-from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.data import DATA_FIELDS
+from keyturn.kube.kinds import Workload
+from keyturn.kube.managed_fields import FieldManager, managed_fields
 from keyturn.kube.metadata import annotations, labels
 from keyturn.kube.objects import Object
 from keyturn.kube.refs import Ref
 from keyturn.kube.selectors import LabelSelector
-from keyturn.kube.well_known import RELOADER_DOMAIN
+from keyturn.kube.well_known import RELOADER_DOMAIN, RELOADER_IGNORE
 
-_PLAIN = re.compile(r"[-\w]*", re.ASCII)
+_LITERAL = re.compile(r"[-\w]*", re.ASCII)
+
+
+def _by_kind(pattern: str) -> dict[str, str]:
+    return {kind: pattern.format(kind.lower()) for kind in DATA_FIELDS}
 
 
 @dataclass(frozen=True, slots=True)
 class AnnotationNames:
-    """The annotations, which Reloader's `--*-annotation` flags rename. Mappings are by the object's kind."""
+    """The names of Reloader's annotations, which its `--*-annotation` flags change. Mappings are by object kind."""
 
     auto: str = f"{RELOADER_DOMAIN}/auto"
     search: str = f"{RELOADER_DOMAIN}/search"
     match: str = f"{RELOADER_DOMAIN}/match"
-    ignore: str = f"{RELOADER_DOMAIN}/ignore"
+    ignore: str = RELOADER_IGNORE
+    pause_period: str = f"deployment.{RELOADER_DOMAIN}/pause-period"
     reload: Mapping[str, str] = field(default_factory=lambda: _by_kind(f"{{}}.{RELOADER_DOMAIN}/reload"))
     typed_auto: Mapping[str, str] = field(default_factory=lambda: _by_kind(f"{{}}.{RELOADER_DOMAIN}/auto"))
     exclude: Mapping[str, str] = field(default_factory=lambda: _by_kind(f"{{}}s.exclude.{RELOADER_DOMAIN}/reload"))
 
     def deciding(self, kind: str) -> tuple[str, ...]:
+        """Return the annotations by which a workload opts in to changes of objects of this kind."""
         return self.reload[kind], self.auto, self.typed_auto[kind], self.search
 
 
-def _by_kind(pattern: str) -> dict[str, str]:
-    return {kind: pattern.format(kind.lower()) for kind in ("Secret", "ConfigMap")}
-
-
 @dataclass(frozen=True, slots=True)
-class Reloader:
-    """The fields are Reloader's flags of the same names."""
+class ReloaderSettings:
+    """Reloader's flags, under the same names. The controller takes them too, and the commands use the defaults."""
 
     auto_reload_all: bool = False
-    namespaces: frozenset[str] = frozenset()
-    namespaces_to_ignore: frozenset[str] = frozenset()
-    namespace_selector: LabelSelector = field(default_factory=LabelSelector)
     resource_label_selector: LabelSelector = field(default_factory=LabelSelector)
-    # Of "configmaps" and "secrets".
+    # "configmaps" or "secrets".
     resources_to_ignore: frozenset[str] = frozenset()
-    # Of "jobs" and "cronjobs".
+    # "jobs" or "cronjobs".
     ignored_workload_types: frozenset[str] = frozenset()
     names: AnnotationNames = field(default_factory=AnnotationNames)
 
-    def watches(self, ref: Ref, body: Object, namespace_labels: Mapping[str, str]) -> bool:
-        """Whether the scope flags let a change of this Secret or ConfigMap be seen at all."""
-        return (
-            (not self.namespaces or ref.namespace in self.namespaces)
-            and ref.namespace not in self.namespaces_to_ignore
-            and f"{ref.kind.lower()}s" not in {name.lower() for name in self.resources_to_ignore}
-            and self.namespace_selector.selects(namespace_labels)
-            and self.resource_label_selector.selects(labels(body))
-        )
+    def watches_kind(self, kind: str) -> bool:
+        """Whether the flags let changes of Secrets, or of ConfigMaps, be seen."""
+        return f"{kind.lower()}s" not in self.resources_to_ignore
+
+    def watches(self, ref: Ref, body: Object) -> bool:
+        """Whether the flags let a change of this Secret or ConfigMap be seen."""
+        return self.watches_kind(ref.kind) and self.resource_label_selector.selects(labels(body))
+
+    def is_ignored(self, body: Object) -> bool:
+        """Whether the object is annotated to restart nobody.
+
+        A rotation sets that annotation while it runs, only to keep Reloader itself away, and that does not count.
+        """
+        if annotations(body).get(self.names.ignore) != "true":
+            return False
+        rotations = (entry for entry in managed_fields(body) if entry.name == FieldManager.ROTATE)
+        return not any(self.names.ignore in entry.owned("metadata", "annotations") for entry in rotations)
+
+    def is_excluded(self, workload: Workload, ref: Ref) -> bool:
+        """Whether the workload has the object on its exclude list."""
+        return ref.name in comma_separated(workload.annotations.get(self.names.exclude[ref.kind]))
 
     def in_force(self, workload: Workload, kind: str) -> Mapping[str, str]:
-        """The workload's annotations or else its Pod template's, never both. The choice is made for each kind."""
-        own = annotations(workload.body)
+        """Return the annotations that count for objects of one kind: the workload's, or else its template's."""
+        own = workload.annotations
         return own if any(name in own for name in self.names.deciding(kind)) else annotations(workload.template)
 
+    def reload_patterns(self, workload: Workload) -> Iterator[tuple[str, str]]:
+        """Yield the kind, and the name or pattern, of each entry in the workload's `reload` annotations."""
+        for kind, name in self.names.reload.items() if workload.known_to_reloader else ():
+            yield from ((kind, pattern) for pattern in comma_separated(self.in_force(workload, kind).get(name)))
+
     def trigger(self, workload: Workload, ref: Ref, body: Object) -> str | None:
-        """The annotation or flag by which a change of a watched object restarts the workload, if any does."""
-        names, kind, marks = self.names, workload.ref.kind, annotations(body)
-        if not workload.known_to_reloader or f"{kind.lower()}s" in self.ignored_workload_types:
+        """Return the annotation or flag for which Reloader restarts the workload when the object changes, if any."""
+        if not workload.known_to_reloader or f"{workload.ref.kind.lower()}s" in self.ignored_workload_types:
             return None
-        if ref.namespace != workload.ref.namespace or marks.get(names.ignore) == "true":
+        if ref.namespace != workload.ref.namespace or self.is_ignored(body) or self.is_excluded(workload, ref):
             return None
-        if ref.name in entries(annotations(workload.body).get(names.exclude[ref.kind])):
-            return None
-        chosen = self.in_force(workload, ref.kind)
-        if any(matches(pattern, ref.name) for pattern in entries(chosen.get(names.reload[ref.kind]))):
-            return names.reload[ref.kind]
-        reason = next(self._by_reference(chosen, ref.kind, marks), None)
+        if any(kind == ref.kind and matches_name(each, ref.name) for kind, each in self.reload_patterns(workload)):
+            return self.names.reload[ref.kind]
+        reason = next(self._triggers_by_reference(self.in_force(workload, ref.kind), ref.kind, body), None)
         return reason if reason and ref in workload.references else None
 
-    def _by_reference(self, chosen: Mapping[str, str], kind: str, marks: Mapping[str, str]) -> Iterator[str]:
-        if chosen.get(self.names.search) == "true" and marks.get(self.names.match) == "true":
+    def _triggers_by_reference(self, declared: Mapping[str, str], kind: str, body: Object) -> Iterator[str]:
+        """Yield the reasons that apply only to an object which the workload's Pods refer to."""
+        if declared.get(self.names.search) == "true" and annotations(body).get(self.names.match) == "true":
             yield self.names.search
         autos = (self.names.auto, self.names.typed_auto[kind])
-        yield from (name for name in autos if chosen.get(name) in go.TRUE)
-        if self.auto_reload_all and not any(map(chosen.get, autos)):
+        yield from (name for name in autos if declared.get(name) in go.TRUE)
+        if self.auto_reload_all and not any(map(declared.get, autos)):
             yield "--auto-reload-all"
 
 
-def entries(text: str | None) -> list[str]:
-    return [entry for piece in (text or "").split(",") if (entry := piece.strip())]
+def comma_separated(text: object) -> list[str]:
+    """Return the entries of an annotation that holds a list. A value that is not a string has none."""
+    return [entry for piece in text.split(",") if (entry := piece.strip())] if isinstance(text, str) else []
 
 
 def is_literal(pattern: str) -> bool:
-    return _PLAIN.fullmatch(pattern) is not None
+    """Whether an entry of a `reload` annotation can match no name but itself."""
+    return _LITERAL.fullmatch(pattern) is not None
 
 
-def is_pattern(pattern: str) -> bool:
+def is_valid_pattern(pattern: str) -> bool:
+    """Whether Go can compile an entry of a `reload` annotation."""
     return is_literal(pattern) or _compiled(pattern) is not None
 
 
-def matches(pattern: str, name: str) -> bool:
-    """A pattern that Go cannot compile matches nothing."""
+def matches_name(pattern: str, name: str) -> bool:
+    """Whether an entry of a `reload` annotation matches a name. A pattern that Go cannot compile matches nothing."""
     if is_literal(pattern):
         return pattern == name
     compiled = _compiled(pattern)

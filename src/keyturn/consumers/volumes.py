@@ -7,7 +7,7 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from keyturn.consumers.environment import Unknown, pod_field
-from keyturn.consumers.faults import Fault, Rule, missing_key, missing_object
+from keyturn.consumers.faults import Fault, FaultKind, missing_key, missing_object
 from keyturn.consumers.objects import Catalog
 from keyturn.consumers.users import common_uid
 from keyturn.kube.objects import FieldPath, Object
@@ -182,4 +182,4 @@ class Volume:
                     keys = [file.source for file in (outer, inner) if isinstance(file, File)]
                     ref, key = keys[0] if keys else (self.about, None)
                     message = f"its volume {self.name} needs {folder} as a file and as the folder of {name}"
-                    self.faults.append(Fault(Rule.UNMOUNTABLE, ref, key, inner.field, message))
+                    self.faults.append(Fault(FaultKind.UNMOUNTABLE, ref, key, inner.field, message))

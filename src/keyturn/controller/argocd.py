@@ -24,7 +24,7 @@ from keyturn import go
 from keyturn.cluster.cache import Watched
 from keyturn.cluster.errors import Conflict, NotFound
 from keyturn.config import Config, load_config
-from keyturn.controller.framework.manager import CONFIG_MAPS, SECRETS, Feature, Manager
+from keyturn.controller.framework import CONFIG_MAPS, SECRETS, Feature, Manager
 from keyturn.errors import InputError, KeyturnError, ServiceError
 from keyturn.kube.kinds.registry import KINDS
 from keyturn.kube.kinds.rolling import RollingWorkload

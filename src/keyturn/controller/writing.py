@@ -1,67 +1,66 @@
-"""Writing one Secret or ConfigMap as `apply` would, and leaving its delivery to the reloader."""
+"""Writing one Secret or ConfigMap as `apply` would, for the features that leave its delivery to reloading."""
 
 import time
 from collections.abc import Hashable
-from dataclasses import replace
 
+from keyturn.backoff import Backoff
 from keyturn.cluster.client import Client
-from keyturn.delivery import Writer
+from keyturn.delivery import write_only
 from keyturn.errors import KeyturnError
 from keyturn.kube.live_object import LiveObject
 from keyturn.live import read_snapshot
-from keyturn.plan import Desired, Options, Plan, PlanScope, Verb, diff, draft, finish
+from keyturn.plan import Desired, Options, Plan, PlanScope, Verb, diff_object, make_plan
 
-_FREE_WRITES = 5
-_MAX_PAUSE = 300
+# An object may be written this often in a row before its writes are slowed.
+_FREE_WRITES = 4
+_BACKOFF = Backoff(first=1, longest=300)
+# A write that comes this long after the last was allowed is the first of a new row.
 _QUIET_SECONDS = 60
 
 
 class Refused(KeyturnError):
-    """The write would break a consumer, or take what is another's. Nothing was written."""
+    """The write would break a consumer, or take a key from another writer. Nothing was written."""
 
 
 async def plan_write(client: Client, desired: Desired, live: LiveObject | None, options: Options) -> Plan | None:
-    """None if there is nothing to write, which costs no call. Raises Refused."""
-    if diff(desired, live, options).verb is Verb.NONE:
+    """Return the plan for one write, or None if there is nothing to write, which costs no call. Raises Refused.
+
+    Who restarts, and when, is not decided here, so what forbids only a restart does not hold up the write.
+    """
+    if diff_object(desired, live, options).verb is Verb.NONE:
         return None
-    # Who restarts, and when, is not decided here, so what forbids only a restart does not hold up the write.
-    no_steps = replace(options, skip=("*",))
-    snapshot = await read_snapshot(client, {desired.ref}, [live] if live else [])
-    now = snapshot.objects[desired.ref]
-    if now and not (live and live.uid == now.uid):
+    snapshot = await read_snapshot(client, {desired.ref}, known=[live] if live else [])
+    present = snapshot.objects[desired.ref]
+    if present and not (live and live.uid == present.uid):
         raise Refused(f"something else has just made {desired.ref.qualified}")
-    plan = finish(draft(snapshot, PlanScope(frozenset({desired.ref})), no_steps, [desired]))
-    if plan.refusals:
-        raise Refused("; ".join(refusal.message for refusal in plan.refusals))
-    plan.options = options
+    plan = make_plan(snapshot, PlanScope(frozenset({desired.ref})), options, [desired])
+    if plan.write_refusals:
+        raise Refused("; ".join(refusal.message for refusal in plan.write_refusals))
     return plan if plan.writes else None
 
 
 async def write(client: Client, plan: Plan) -> LiveObject | None:
-    """The object as it now is."""
-    writer, (found,) = Writer(client, plan), plan.writes
-    if found.live and found.verb is Verb.DELETE:
-        await writer.delete(found.live)
-        return None
-    await writer.write_all()
-    return writer.written[found.ref]
+    """Make the write that `plan_write` planned. Return the object as it now is, or None if it was deleted."""
+    (stored,) = (await write_only(client, plan)).values()
+    return stored
 
 
 class WriteLimiter:
     """Slows the writes to an object that something keeps changing back, so that a fight costs little."""
 
     def __init__(self) -> None:
-        # The least recent first: how many writes came in a row, and when the next may.
+        # How many writes came in a row, and when the next may come. The least recent object is first.
         self._writes: dict[Hashable, tuple[int, float]] = {}
 
     def wait(self, key: Hashable) -> float:
+        """Return the seconds until the object may be written again."""
         return max(0, self._writes.get(key, (0, 0))[1] - time.monotonic())
 
     def note(self, key: Hashable) -> None:
+        """Count one write of the object."""
         now = time.monotonic()
         count, free_at = self._writes.pop(key, (0, now))
         count = 1 if now - free_at > _QUIET_SECONDS else count + 1
-        pause = 0 if count < _FREE_WRITES else min(2 ** min(count - _FREE_WRITES, 10), _MAX_PAUSE)
-        self._writes[key] = count, now + pause
+        self._writes[key] = count, now + _BACKOFF.pause(count - _FREE_WRITES)
         while now - self._writes[oldest := next(iter(self._writes))][1] > _QUIET_SECONDS:
             del self._writes[oldest]

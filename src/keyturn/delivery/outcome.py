@@ -1,7 +1,7 @@
-"""What a run did and did not do."""
+"""What the steps of a delivery share while they run, and what a delivery has done when it ends."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TypeAlias
@@ -12,11 +12,13 @@ from keyturn.kube.refs import Ref
 from keyturn.plan import Diff, Plan, Step
 from keyturn.verdicts import KeyStatus, Verdict
 
-# Told what is happening to which object, as it happens.
+# Is told what is happening, as it happens, and to which workload or object if it is about one.
 Progress: TypeAlias = Callable[[Ref | None, str], None]
 
 
 class StepState(StrEnum):
+    """How a step ended."""
+
     DONE = "done"
     SKIPPED = "skipped"
     # Nothing is wrong with the new value, but some Pods could not be replaced.
@@ -25,69 +27,71 @@ class StepState(StrEnum):
     NOT_STARTED = "not started"
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class StepResult:
+    """The end of one workload's step."""
+
     step: Step
     state: StepState
     detail: str = ""
 
 
-@dataclass
+@dataclass(frozen=True, repr=False)
 class Delivery:
     """What the steps of one run share."""
 
     client: Client
     plan: Plan
     progress: Progress
+    # On the monotonic clock.
     deadline: float
-    # Workloads whose new Pods look unwell. While there is one, no further rollout starts.
-    troubled: set[Ref] = field(default_factory=set)
-
-    def note_health(self, ref: Ref, is_well: bool) -> None:
-        (self.troubled.discard if is_well else self.troubled.add)(ref)
 
     @property
     def time_left(self) -> float:
+        """The seconds until the deadline. It is negative once that has passed."""
         return self.deadline - time.monotonic()
 
 
 @dataclass(repr=False)
 class Outcome:
+    """What a run did and did not do."""
+
     plan: Plan
     written: list[Diff] = field(default_factory=list)
-    # Sent, with no answer that says whether they landed.
+    # These were sent, and no answer says whether they landed.
     unsure: list[Diff] = field(default_factory=list)
     results: list[StepResult] = field(default_factory=list)
-    # As last seen.
-    readings: list[KeyStatus] = field(default_factory=list)
+    # The verdicts as they were last seen.
+    statuses: Sequence[KeyStatus] = ()
     # What cut the run short.
     error: KeyturnError | None = None
     notes: list[str] = field(default_factory=list)
 
     @property
     def unwritten(self) -> list[Diff]:
-        written = {found.ref for found in self.written + self.unsure}
-        return [found for found in self.plan.writes if found.ref not in written]
+        """The planned writes that are known not to have been made."""
+        sent = {diff.ref for diff in self.written + self.unsure}
+        return [diff for diff in self.plan.writes if diff.ref not in sent]
 
     @property
-    def behind(self) -> list[KeyStatus]:
-        return [reading for reading in self.readings if reading.verdict is not Verdict.CURRENT]
+    def not_current(self) -> list[KeyStatus]:
+        """The reads that are stale or unconfirmed."""
+        return [status for status in self.statuses if status.verdict is not Verdict.CURRENT]
 
     @property
     def delivered(self) -> bool:
-        """Every step finished, and no container is known to be stale but those skipped by choice."""
+        """Whether every step finished, and no container is known to be stale but those skipped by choice."""
         skipped = {result.step.workload.ref for result in self.results if result.state is StepState.SKIPPED}
-        stale = [reading for reading in self.readings if reading.verdict is Verdict.STALE and self.plan.is_due(reading)]
+        stale = (each for each in self.statuses if each.verdict is Verdict.STALE and self.plan.scope.needs_update(each))
         return (
             self.error is None
             and all(result.state in (StepState.DONE, StepState.SKIPPED) for result in self.results)
-            and all(reading.workload.ref in skipped for reading in stale)
+            and all(status.workload.ref in skipped for status in stale)
         )
 
     @property
     def beyond_doubt(self) -> bool:
-        """What --strict asks for: nothing skipped, unconfirmed or outside the model."""
-        outside = any(read.object in self.plan.scope.objects for _, read in self.plan.outside)
-        return (
-            self.delivered and not self.behind and not outside and all(r.state is StepState.DONE for r in self.results)
-        )
+        """Whether nothing was skipped, is unconfirmed or reads the objects unseen, as --strict demands."""
+        has_unseen_reader = any(read.object in self.plan.scope.objects for _, read in self.plan.unmodelled)
+        all_done = all(result.state is StepState.DONE for result in self.results)
+        return self.delivered and all_done and not self.not_current and not has_unseen_reader

@@ -1,107 +1,119 @@
-"""Making the kubelet update a running Pod's files now: any edit of the Pod's annotations starts a sync."""
+"""Making the kubelet update a running Pod's mounted files now, and not at its next periodic sync.
+
+Any edit of a Pod's annotations makes the kubelet sync that Pod. Keyturn calls such an edit a nudge. When the files
+have had time to change, it leaves a stamp on the Pod, from which later verdicts know that they did.
+"""
 
 import asyncio
 import secrets
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
+from keyturn.backoff import Backoff
 from keyturn.cluster.errors import Denied, NotFound
-from keyturn.cluster.exec import ReadFailure
 from keyturn.delivery.outcome import Delivery, StepResult, StepState
 from keyturn.history import next_stamp
 from keyturn.kube.managed_fields import FieldManager
+from keyturn.kube.metadata import annotations
 from keyturn.kube.objects import Object
 from keyturn.kube.refs import ref_of
 from keyturn.kube.well_known import NUDGE, REFRESHED_FOR
-from keyturn.live import look
+from keyturn.live import probe
 from keyturn.plan import Step, distinct_pods
+from keyturn.snapshot import ProbeResult
 from keyturn.verdicts import KUBELET_SECONDS, KeyStatus
 
-# A sync reads the node's cache, which may not have the change yet. So nudge again after each of these pauses.
-PAUSES = (0.25, 0.75, 1.0)
-# For the last nudge to take effect.
+# A sync reads the node's cache, which may not have the change yet. So the Pod is nudged again after each of these.
+_NUDGE_PAUSES = (0.25, 0.75, 1.0)
+# How long the last nudge gets to take effect.
 _SYNC_SECONDS = 0.3
+_PROBE_BACKOFF = Backoff(first=0.1, longest=5)
 
 
 async def refresh(delivery: Delivery, step: Step) -> StepResult:
-    """The result is for those of the step's containers that reread. For the others a refresh only comes sooner."""
-    relied_on = [reading for reading in step.refreshed if reading.rereads]
-    pods = distinct_pods(step.refreshed)
+    """Refresh the files of a step's Pods. Without the right to edit Pods, wait for the kubelet to do it by itself.
+
+    The result speaks for the containers that reread their files. The others still need their restart, and a refresh
+    only brings them the files sooner.
+    """
+    rereading = [status for status in step.to_refresh if status.rereads]
+    pods = distinct_pods(step.to_refresh)
     try:
         await _nudge(delivery, pods)
-        nudged = True
+        can_nudge = True
     except Denied as denied:
-        nudged = False
-        if relied_on:
+        can_nudge = False
+        if rereading:
             delivery.progress(step.workload.ref, f"waiting up to {KUBELET_SECONDS} s for the kubelet ({denied})")
-    if not relied_on and (step.leaving or not nudged):
-        if nudged:
-            # The restart may be hours away, so one more, in case the first outran the cache.
-            await asyncio.sleep(PAUSES[-1])
+    if not rereading and (step.to_roll or not can_nudge):
+        if can_nudge:
+            # The restart may be hours away, so nudge once more, in case the first was too early for the node's cache.
+            await asyncio.sleep(_NUDGE_PAUSES[-1])
             await _nudge(delivery, pods)
         return StepResult(step, StepState.DONE)
-    if relied_on and delivery.plan.options.probe:
-        behind, unseen = await _watch_files(delivery, relied_on, nudged)
-        if behind:
-            names = ", ".join(sorted({reading.pod_name for reading in behind}))
+
+    all_seen = False
+    if rereading and delivery.plan.options.probe:
+        unchanged, all_seen = await _watch_files(delivery, rereading, can_nudge)
+        if unchanged:
+            names = ", ".join(sorted({status.pod_name for status in unchanged}))
             return StepResult(step, StepState.FAILED, f"the files of {names} did not change in time")
-    else:
-        unseen = True
-    if unseen and nudged:
-        for pause in PAUSES:
+    count = "1 Pod" if len(pods) == 1 else f"{len(pods)} Pods"
+    if not can_nudge:
+        if all_seen or await _wait_for_kubelet(delivery, rereading):
+            return StepResult(step, StepState.DONE, f"waited for the kubelet of {count}")
+        return StepResult(step, StepState.FAILED, "the time ran out before the kubelet was due to update its files")
+    if not all_seen:
+        for pause in _NUDGE_PAUSES:
             await asyncio.sleep(pause)
             await _nudge(delivery, pods)
         await asyncio.sleep(_SYNC_SECONDS)
-    elif unseen:
-        synced = max(reading.change.latest for reading in relied_on) + KUBELET_SECONDS
-        await delivery.client.clock.reach(synced, at_most=delivery.time_left)
-        if delivery.client.clock.now() < synced:
-            return StepResult(step, StepState.FAILED, "the time ran out before the kubelet was due to update its files")
-    if nudged:
-        await _stamp(delivery, relied_on)
-    return StepResult(
-        step, StepState.DONE, f"refreshed {_count(pods)}" if nudged else f"waited for the kubelet of {_count(pods)}"
-    )
+    await _stamp(delivery, rereading)
+    return StepResult(step, StepState.DONE, f"refreshed {count}")
 
 
-async def _watch_files(delivery: Delivery, readings: Sequence[KeyStatus], nudged: bool) -> tuple[list[KeyStatus], bool]:
-    """The readings that stayed behind, and whether any could not be looked at."""
+async def _watch_files(
+    delivery: Delivery, statuses: Sequence[KeyStatus], can_nudge: bool
+) -> tuple[list[KeyStatus], bool]:
+    """Probe until the files change. Return the reads that never did, and whether every read could be looked at."""
     deadline = min(delivery.deadline, time.monotonic() + 2 * KUBELET_SECONDS)
-    pause, behind, unseen = 0.1, list(readings), False
-    while behind and time.monotonic() < deadline:
-        await asyncio.sleep(pause)
-        pause = min(2 * pause, 5)
-        seen = await look(delivery.client, behind, delivery.plan.catalog)
-        unseen |= len(seen) < len(behind) or any(isinstance(found, ReadFailure | None) for _, found in seen)
-        behind = [reading for reading, found in seen if found is False]
-        if nudged:
-            await _nudge(delivery, distinct_pods(behind))
-    return behind, unseen
+    unchanged, all_seen, looks = list(statuses), True, 0
+    while unchanged and time.monotonic() < deadline:
+        looks += 1
+        await asyncio.sleep(_PROBE_BACKOFF.pause(looks))
+        results = await probe(delivery.client, unchanged, delivery.plan.catalog)
+        has_value = [results.get(status.read_id, ProbeResult(None)).has_value for status in unchanged]
+        all_seen &= None not in has_value
+        unchanged = [status for status, seen in zip(unchanged, has_value, strict=True) if seen is False]
+        if can_nudge:
+            await _nudge(delivery, distinct_pods(unchanged))
+    return unchanged, all_seen
+
+
+async def _wait_for_kubelet(delivery: Delivery, statuses: Sequence[KeyStatus]) -> bool:
+    """Wait until the kubelet must have synced the Pods by itself. Return False if the deadline comes first."""
+    synced_by = max(status.change.latest for status in statuses) + KUBELET_SECONDS
+    await delivery.client.clock.reach(synced_by, at_most=delivery.time_left)
+    return delivery.client.clock.now() >= synced_by
 
 
 async def _nudge(delivery: Delivery, pods: Sequence[Object]) -> None:
     await asyncio.gather(*(_annotate(delivery, pod, {NUDGE: secrets.token_hex(4)}) for pod in pods))
 
 
-async def _stamp(delivery: Delivery, readings: Sequence[KeyStatus]) -> None:
+async def _stamp(delivery: Delivery, statuses: Sequence[KeyStatus]) -> None:
     objects = delivery.plan.snapshot.objects
-    sources = [stored for ref in {reading.read.source.object for reading in readings} if (stored := objects[ref])]
-    await asyncio.gather(
-        *(
-            _annotate(delivery, pod, {NUDGE: None, REFRESHED_FOR: next_stamp(pod, REFRESHED_FOR, sources)})
-            for pod in distinct_pods(readings)
-        )
-    )
+    versions = [(live, live.version) for ref in {status.object for status in statuses} if (live := objects[ref])]
+
+    async def stamp(pod: Object) -> None:
+        text = next_stamp(annotations(pod).get(REFRESHED_FOR, ""), versions)
+        await _annotate(delivery, pod, {NUDGE: None, REFRESHED_FOR: text})
+
+    await asyncio.gather(*map(stamp, distinct_pods(statuses)))
 
 
-async def _annotate(delivery: Delivery, pod: Object, annotations: Object) -> None:
-    try:
-        patch = {"metadata": {"annotations": annotations}}
-        await delivery.client.patch(ref_of(pod), patch, FieldManager.REFRESH)
-    except NotFound:
-        # A Pod that is gone holds nothing.
-        return
-
-
-def _count(pods: Sequence[Object]) -> str:
-    return "1 Pod" if len(pods) == 1 else f"{len(pods)} Pods"
+async def _annotate(delivery: Delivery, pod: Object, changes: Object) -> None:
+    # A Pod that is gone holds nothing.
+    with suppress(NotFound):
+        await delivery.client.patch(ref_of(pod), {"metadata": {"annotations": changes}}, FieldManager.REFRESH)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from http import HTTPStatus
 
@@ -13,13 +13,13 @@ from keyturn.delivery.outcome import Delivery, StepResult, StepState
 from keyturn.history import next_stamp, same_restart
 from keyturn.kube.kinds.rolling import RollingWorkload
 from keyturn.kube.managed_fields import FieldManager
-from keyturn.kube.metadata import controller_of, has_condition, is_terminating
+from keyturn.kube.metadata import annotations, controller_of, has_condition, is_terminating
 from keyturn.kube.objects import Object
 from keyturn.kube.pods import has_finished, restart_count
 from keyturn.kube.refs import ref_of
 from keyturn.kube.resources import POD
 from keyturn.kube.well_known import RESTARTED_FOR
-from keyturn.plan import Action, Step, needs_restart, rolling, was_restarted_for, who_reverted
+from keyturn.plan import Action, Downtime, Step, needs_restart, rolling, was_restarted_for, who_reverted
 
 # Each try is lost only to another writer of the workload, between our read and our write.
 _STAMP_TRIES = 10
@@ -55,7 +55,7 @@ class Restart:
         self._client, self._timings = delivery.client, delivery.client.timings
         self._ref = step.workload.ref
         objects = delivery.plan.snapshot.objects
-        self._changes = [(objects[status.read.source.object], status.change) for status in step.due]
+        self._changes = [(objects[status.object], status.change) for status in step.to_update]
         # The workload and its Pods as they were last read.
         self._workload = step.workload
         self._pods = step.workload.pods
@@ -68,9 +68,9 @@ class Restart:
         """
         step = self._step
         try:
-            to_evict, reason, may_evict = step.held, step.reason, step.evicts
+            to_evict, reason, may_evict = step.to_evict, step.reason, step.evicts
             if step.action is not Action.EVICT and await self._roll_out():
-                to_evict = self._remaining(step.leaving + step.held)
+                to_evict = self._remaining([*step.to_roll, *step.to_evict])
                 reason, may_evict = self._eviction_after_revert()
             if to_evict and not may_evict:
                 return StepResult(step, StepState.BLOCKED, f"{_names(to_evict)} not replaced: {reason}")
@@ -79,8 +79,6 @@ class Restart:
             return StepResult(step, stopped.state, stopped.detail)
         except NotFound:
             return StepResult(step, StepState.DONE, "it was deleted meanwhile")
-        finally:
-            self._on_health(True)
         detail = f"evicted {_names(to_evict)}" if to_evict else "restarted; no old Pod is left"
         return StepResult(step, StepState.DONE, detail)
 
@@ -105,7 +103,7 @@ class Restart:
             return pods if time.monotonic() - last_unstuck > self._timings.rollout_stuck else []
 
         def is_finished() -> bool:
-            old = self._remaining(step.leaving)
+            old = self._remaining(step.to_roll)
             if not (workload := rolling(self._workload)):
                 if staying := _not_terminating(old):
                     obstacle = self._workload.restart_obstacle(staying[0])
@@ -122,7 +120,7 @@ class Restart:
             return bool(stuck_pods()) or (is_complete and (not old or stay_for_good))
 
         while True:
-            await self._follow(is_finished, step.leaving + step.held, self._timings.rollout_steady)
+            await self._follow(is_finished, [*step.to_roll, *step.to_evict], self._timings.rollout_steady)
             if not (stuck := stuck_pods()):
                 return is_reverted()
             if not self._delivery.plan.options.evict:
@@ -139,10 +137,11 @@ class Restart:
             await self._read()
             workload = self._workload
             assert isinstance(workload, RollingWorkload), "only such a workload is planned for a restart"
-            staying = _not_terminating(self._remaining(self._step.leaving))
+            staying = _not_terminating(self._remaining(self._step.to_roll))
             if not staying or not needs_restart(workload, staying, self._changes):
                 return was_restarted_for(workload, self._changes)
-            stamp = next_stamp(workload.template, RESTARTED_FOR, (live for live, _ in self._changes if live))
+            versions = ((live, live.version) for live, _ in self._changes if live)
+            stamp = next_stamp(annotations(workload.template).get(RESTARTED_FOR, ""), versions)
             not_before = max(self._client.clock.now(), *(change.latest for _, change in self._changes))
             patch = {
                 # The version is pinned so that, of two runs at once, only one restarts the workload.
@@ -163,11 +162,11 @@ class Restart:
         options, reason = self._delivery.plan.options, who_reverted(self._workload)
         if not options.evict:
             return f"{reason}; --evict replaces them one at a time, within disruption budgets", False
-        if (downtime := self._workload.eviction_downtime()) and not options.allow_downtime:
+        if (downtime := self._workload.eviction_downtime()) and options.downtime is Downtime.REFUSE:
             return f"{reason}, and eviction needs --allow-downtime, as {downtime}", False
         return reason, True
 
-    async def _evict_in_turn(self, pods: list[Object]) -> None:
+    async def _evict_in_turn(self, pods: Sequence[Object]) -> None:
         """Evict the Pods one at a time, and wait after each until the workload is at full strength again."""
         if not pods:
             return

@@ -1,4 +1,4 @@
-"""Writing objects, each with the record of its keys in the same call, so that neither lands without the other."""
+"""Writing objects, each in one call together with the record of its keys, so that neither lands without the other."""
 
 import asyncio
 import base64
@@ -7,29 +7,31 @@ import secrets
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from http import HTTPStatus
 
 from keyturn.cluster.client import Client
 from keyturn.cluster.errors import ApiError, Conflict, NotFound
-from keyturn.cluster.transport import CONNECTIONS
 from keyturn.errors import KeyturnError, ServiceError
-from keyturn.history import KEY_FIELD, Change, key_secret
-from keyturn.history import record as tracking
+from keyturn.history import FINGERPRINT_KEY, Change, encode_record, state_ref
 from keyturn.kube.data import DATA_FIELDS, Contents
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.managed_fields import FieldManager
 from keyturn.kube.objects import Object
 from keyturn.kube.refs import Ref
-from keyturn.kube.well_known import LAST_APPLIED, RECORD
-from keyturn.plan import Diff, Plan, Verb, diff
+from keyturn.kube.resources import NAMESPACE, SECRET
+from keyturn.kube.well_known import LAST_APPLIED, MANAGED_BY_KEYTURN, RECORD
+from keyturn.live import read_object
+from keyturn.plan import Diff, Plan, Verb, diff_object
 from keyturn.values import Value
 
+# Each try is lost only to another writer of the object, between our read and our write.
 _TRIES = 3
-# A rehearsal doubles the calls, so a run of more writes than this rehearses only those that have consumers.
-_BULK = 100
-# Longer than any container's start is in doubt on a node with a good clock.
-_TIE_SECONDS = 3
-# No object has this version, so an apply that names it creates or fails, and never overwrites.
+# As many writes run at once as the client has connections.
+_WRITERS = 32
+# A dry run doubles the calls. A run with more writes than this dry-runs only the objects that have consumers.
+_MAX_DRY_RUNS = 100
+# This is longer than any container's start is in doubt, on a node with a good clock.
+_START_DOUBT_SECONDS = 3
+# No object has this version, so an apply that names it creates the object or fails, and never overwrites one.
 _CREATE_ONLY = "1"
 
 
@@ -37,227 +39,230 @@ class Altered(KeyturnError):
     """What the cluster holds is not what was sent."""
 
 
-class Writer:
-    def __init__(self, client: Client, plan: Plan) -> None:
-        self._client = client
-        self._plan = plan
-        self._keys: dict[str, Value] = {}
-        # None for an object that was deleted.
+async def write_only(client: Client, plan: Plan) -> dict[Ref, LiveObject | None]:
+    """Make a plan's writes and touch no workload. Return each written object as it now is, or None if it was deleted.
+
+    The changes are recorded as pending, for the controller or a later run to deliver. The caller has checked the
+    plan's `write_refusals`.
+    """
+    writer = ObjectWriter(client, plan, deletes_at_once=True)
+    await writer.write_all()
+    return writer.written
+
+
+class ObjectWriter:
+    """Makes the writes of one plan, and keeps track of which have landed.
+
+    Deleting an object would delete the record that lets a killed run finish. So an object that containers read is
+    only emptied, to be deleted when they have moved, unless the writer `deletes_at_once`.
+    """
+
+    def __init__(self, client: Client, plan: Plan, *, deletes_at_once: bool = False) -> None:
+        self._client, self._plan = client, plan
+        in_use = {status.object for step in plan.steps for status in step.to_update}
+        self._to_empty = set() if deletes_at_once else in_use
+        # By namespace.
+        self._fingerprint_keys: dict[str, Value] = {}
+        # Each object as the server stored it, or None if it was deleted.
         self.written: dict[Ref, LiveObject | None] = {}
-        # Sent, with no answer that says whether it landed.
+        # These were sent, and no answer says whether they landed.
         self.unsure: set[Ref] = set()
 
     async def write_all(self) -> None:
-        """Stops at the first failure. What was written by then is in `written`."""
+        """Write the namespaces and then the other objects. This stops at the first failure, and raises it."""
         writes = self._plan.writes
-        namespaces = [found for found in writes if found.ref.kind == "Namespace"]
-        objects = [found for found in writes if found.ref.kind != "Namespace"]
-        await self._write_each(namespaces)
-        keyed = {found.ref.namespace for found in objects if found.verb is not Verb.DELETE or self._is_read(found)}
-        await asyncio.gather(*map(self._fingerprint_key, keyed))
-        rehearsed = objects if len(objects) <= _BULK else filter(self._is_read, objects)
-        await asyncio.gather(*(self._rehearse(found) for found in rehearsed if found.after))
-        await self._pass_the_starts()
+        await self._write_each([diff for diff in writes if NAMESPACE.matches(diff.ref)])
+        objects = [diff for diff in writes if not NAMESPACE.matches(diff.ref)]
+        recorded = (diff for diff in objects if diff.verb is not Verb.DELETE or diff.ref in self._to_empty)
+        await asyncio.gather(*map(self._fingerprint_key, {diff.ref.namespace for diff in recorded}))
+        tried_first = objects if len(objects) <= _MAX_DRY_RUNS else filter(self._has_consumers, objects)
+        await asyncio.gather(*(self._dry_run(diff) for diff in tried_first if diff.after))
+        await self._wait_past_recent_starts()
         await self._write_each(objects)
 
-    async def mark(self, stored: LiveObject, changes: Mapping[str, Change], extra: Object | None = None) -> LiveObject:
-        """Rewrite only the record, and whatever `extra` patches. Fails if the object has changed since it was read."""
-        contents = Contents({}) if extra else stored.contents
-        key = await self._fingerprint_key(stored.ref.namespace)
-        record = tracking.record(stored.ref, contents, changes, key, self._client.clock.now())
-        return await write_record(self._client, stored, record, extra)
+    async def rewrite_record(
+        self, live: LiveObject, changes: Mapping[str, Change], *, empty: bool = False
+    ) -> LiveObject:
+        """Write only an object's record, or with `empty` remove its keys too. Raises Conflict if it has changed."""
+        key = await self._fingerprint_key(live.ref.namespace)
+        text = encode_record(live.ref, Contents({}) if empty else live.contents, changes, key, self._client.clock.now())
+        return await write_record(self._client, live, text, empty=empty)
 
-    async def delete(self, stored: LiveObject) -> None:
+    async def delete(self, live: LiveObject) -> None:
+        """Delete an object, unless it is gone already."""
         with suppress(NotFound):
-            await self._client.delete(stored.ref, stored.uid)
-        self.written[stored.ref] = None
+            await self._client.delete(live.ref, live.uid)
+        self.written[live.ref] = None
 
-    def _is_read(self, found: Diff) -> bool:
-        return found.ref in self._plan.histories
+    def _has_consumers(self, diff: Diff) -> bool:
+        return diff.ref in self._plan.histories
 
-    async def _rehearse(self, found: Diff) -> None:
-        """Where admission would refuse or alter an object, find out before changing any."""
+    async def _dry_run(self, diff: Diff) -> None:
+        """Find out whether admission would refuse or alter an object, before any object has been changed."""
         with suppress(Conflict):
-            verify(found, await self._apply(found, dry_run=True))
+            verify_written(diff, await self._apply(diff, dry_run=True))
 
-    async def _pass_the_starts(self) -> None:
-        """A container that started this very second could later be taken for one that started after the write."""
-        readings = (reading for reading in self._plan.readings if self._plan.is_due(reading) and not reading.rereads)
-        latest = max((reading.start.latest for reading in readings if reading.start), default=0)
-        await self._client.clock.reach(latest + 0.1, at_most=_TIE_SECONDS)
+    async def _wait_past_recent_starts(self) -> None:
+        """Wait until no container that started a moment ago could later be taken to have started after the write."""
+        to_update = (status for step in self._plan.steps for status in step.to_update)
+        latest = max((status.start.latest for status in to_update if status.start and not status.rereads), default=0)
+        await self._client.clock.reach(latest + 0.1, at_most=_START_DOUBT_SECONDS)
 
     async def _write_each(self, diffs: Collection[Diff]) -> None:
         queue = iter(diffs)
         failures: list[KeyturnError] = []
 
         async def work() -> None:
-            for found in queue:
+            for diff in queue:
                 if failures:
                     return
                 try:
-                    await self._write(found)
+                    await self._write(diff)
                 except KeyturnError as error:
                     failures.append(error)
-                    # From 429 up, the call was tried again, and an earlier try may have landed.
-                    is_refusal = isinstance(error, ApiError) and error.status < HTTPStatus.TOO_MANY_REQUESTS
-                    if not is_refusal and found.ref not in self.written:
-                        self.unsure.add(found.ref)
+                    was_refused = isinstance(error, ApiError) and error.is_final
+                    if not was_refused and diff.ref not in self.written:
+                        self.unsure.add(diff.ref)
 
-        # Calls under way are left to finish, so that `written` is the whole truth.
-        await asyncio.gather(*(work() for _ in range(CONNECTIONS)))
+        # After a failure, the calls that are under way are left to finish, so that `written` is the whole truth.
+        await asyncio.gather(*(work() for _ in range(min(_WRITERS, len(diffs)))))
         if failures:
             raise failures[0]
 
     async def _write(self, planned: Diff) -> None:
-        found = planned
+        diff = planned
         for tries_left in reversed(range(_TRIES)):
             try:
-                await self._write_once(found)
+                await self._write_once(diff)
                 return
             except Conflict:
                 # A label edit, or an earlier try of ours that did land, is no reason to stop.
-                body = await self._client.get(planned.ref)
-                found = diff(planned.desired, LiveObject(planned.ref, body) if body else None, self._plan.options)
-                if not tries_left or found.refusals or not set(found.keys) <= set(planned.keys):
+                diff = diff_object(planned.desired, await read_object(self._client, planned.ref), self._plan.options)
+                changes_more_than_planned = not set(diff.keys) <= set(planned.keys)
+                if not tries_left or diff.refusals or changes_more_than_planned:
                     raise
 
-    async def _write_once(self, found: Diff) -> None:
-        live = found.live
-        if found.verb is Verb.NONE:
-            self.written[found.ref] = live
-        elif live and found.verb is Verb.DELETE:
-            await self._empty_or_delete(found, live)
+    async def _write_once(self, diff: Diff) -> None:
+        live = diff.live
+        if diff.verb is Verb.NONE:
+            self.written[diff.ref] = live
+        elif live and diff.verb is Verb.DELETE:
+            if diff.ref not in self._to_empty:
+                await self.delete(live)
+            elif diff.keys:
+                self.written[diff.ref] = await self.rewrite_record(live, self._changes_after(diff), empty=True)
         else:
-            self.written[found.ref] = stored = await self._apply(found)
-            verify(found, stored)
-            if found.adopted or found.strips_last_applied:
-                self.written[found.ref] = await self._take_over(stored, found.adopted)
+            self.written[diff.ref] = stored = await self._apply(diff)
+            verify_written(diff, stored)
+            if diff.adopted or diff.strips_last_applied:
+                self.written[diff.ref] = await self._take_over(stored, diff.adopted)
 
-    async def _empty_or_delete(self, found: Diff, live: LiveObject) -> None:
-        """Deleting an object would delete the record that lets a killed run finish, so its readers move first."""
-        if not any(reading.read.source.object == found.ref for step in self._plan.steps for reading in step.due):
-            await self.delete(live)
-        elif found.keys:
-            emptied = dict.fromkeys(DATA_FIELDS[found.ref.kind])
-            self.written[found.ref] = await self.mark(live, self._changes(found), emptied)
-
-    async def _apply(self, found: Diff, *, dry_run: bool = False) -> LiveObject:
-        ref, live, desired, after = found.ref, found.live, found.desired, found.after or Contents({})
-        metadata = {
-            "name": ref.name,
-            "resourceVersion": str(live.version) if live else _CREATE_ONLY,
-            "labels": desired.labels,
-            "annotations": dict(desired.annotations),
-            **({"uid": live.uid} if live else {}),
-            **desired.lists,
-        }
+    async def _apply(self, diff: Diff, *, dry_run: bool = False) -> LiveObject:
+        ref, live, desired = diff.ref, diff.live, diff.desired
+        metadata: Object = {"name": ref.name, **desired.metadata_lists}
+        metadata |= (
+            {"resourceVersion": str(live.version), "uid": live.uid} if live else {"resourceVersion": _CREATE_ONLY}
+        )
         body: Object = {"apiVersion": "v1", "kind": ref.kind, "metadata": metadata}
-        if ref.kind != "Namespace":
-            metadata["namespace"] = ref.namespace
-            now = self._client.clock.now()
-            metadata["annotations"][RECORD] = tracking.record(
-                ref, after, self._changes(found), self._keys[ref.namespace], now
+        all_annotations = dict(desired.annotations)
+        if not NAMESPACE.matches(ref):
+            after, key = diff.after or Contents({}), self._fingerprint_keys[ref.namespace]
+            all_annotations[RECORD] = encode_record(
+                ref, after, self._changes_after(diff), key, self._client.clock.now()
             )
-            body |= _data_fields(found, after)
-        for section in ("labels", "annotations"):
-            if not metadata[section]:
-                del metadata[section]
+            metadata["namespace"] = ref.namespace
+            body |= _data_fields(diff, after)
+        metadata |= {
+            name: given for name, given in (("labels", desired.labels), ("annotations", all_annotations)) if given
+        }
         return LiveObject(ref, await self._client.apply(body, self._plan.options.manager, dry_run=dry_run))
 
-    def _changes(self, found: Diff) -> dict[str, Change]:
-        live, now = found.live, self._client.clock.now()
-        version, bounded = live.version + 1 if live else 0, self._plan.options.is_bounded
-        change = Change(now, math.inf, version, written=True, pending=self._is_read(found), bounded=bounded)
-        key = self._keys[found.ref.namespace]
-        return found.history_after(tracking.history(live, key, now) if live else {}, change, key)
+    def _changes_after(self, diff: Diff) -> dict[str, Change]:
+        """Return the last change of each key, for the record that goes with this write."""
+        live, now, options = diff.live, self._client.clock.now(), self._plan.options
+        # The server picks the new resourceVersion, and all that is known of it is that it will be a greater one.
+        version = live.version + 1 if live else 0
+        change = Change(now, math.inf, version, written=True, pending=self._has_consumers(diff), manual=options.manual)
+        key = self._fingerprint_keys[diff.ref.namespace]
+        state = replace(self._plan.snapshot.state(diff.ref.namespace), fingerprint_key=key) if live else None
+        return diff.history_after(state.changes(live, now) if state and live else {}, change, key)
 
-    async def _take_over(self, stored: LiveObject, keys: Collection[str]) -> LiveObject:
-        """Force takes only the keys that it changes. The rest are taken by editing managedFields."""
+    async def _take_over(self, live: LiveObject, keys: Collection[str]) -> LiveObject:
+        """Become the only owner of `keys`, by an edit of managedFields. A forced apply takes only what it changes."""
         entries = []
-        for entry in stored.metadata["managedFields"]:
+        for entry in live.metadata["managedFields"]:
             fields = dict(entry.get("fieldsV1") or {})
             if (entry["manager"], entry["operation"]) != (self._plan.options.manager, "Apply"):
-                for section in (f"f:{name}" for name in DATA_FIELDS[stored.ref.kind]):
-                    kept = {name: owned for name, owned in fields.pop(section, {}).items() if name[2:] not in keys}
-                    if kept:
+                for section in (f"f:{name}" for name in DATA_FIELDS[live.ref.kind]):
+                    if kept := {name: owned for name, owned in fields.pop(section, {}).items() if name[2:] not in keys}:
                         fields[section] = kept
             if fields:
                 entries.append({**entry, "fieldsV1": fields})
-        metadata = {
-            "resourceVersion": str(stored.version),
-            "managedFields": entries,
-            "annotations": {LAST_APPLIED: None},
-        }
-        return LiveObject(
-            stored.ref, await self._client.patch(stored.ref, {"metadata": metadata}, FieldManager.TRACKER)
-        )
+        metadata = {"resourceVersion": str(live.version), "managedFields": entries, "annotations": {LAST_APPLIED: None}}
+        return LiveObject(live.ref, await self._client.patch(live.ref, {"metadata": metadata}, FieldManager.TRACKER))
 
     async def _fingerprint_key(self, namespace: str) -> Value:
-        key = self._keys.get(namespace) or self._plan.snapshot.fingerprint_key(namespace)
-        key = key or (await make_key_secret(self._client, namespace)).contents.data[KEY_FIELD]
-        self._keys[namespace] = key
+        key = self._fingerprint_keys.get(namespace) or self._plan.snapshot.state(namespace).fingerprint_key
+        key = key or (await ensure_state_secret(self._client, namespace)).contents.data[FINGERPRINT_KEY]
+        self._fingerprint_keys[namespace] = key
         return key
 
 
-async def write_record(client: Client, stored: LiveObject, record: str, extra: Object | None = None) -> LiveObject:
-    patch = {"metadata": {"resourceVersion": str(stored.version), "annotations": {RECORD: record}}, **(extra or {})}
-    return LiveObject(stored.ref, await client.patch(stored.ref, patch, FieldManager.TRACKER))
+async def write_record(client: Client, live: LiveObject, record: str, *, empty: bool = False) -> LiveObject:
+    """Put a record on an object, and with `empty` remove all its keys. Raises Conflict if the object has changed."""
+    patch: Object = {"metadata": {"resourceVersion": str(live.version), "annotations": {RECORD: record}}}
+    if empty:
+        patch |= dict.fromkeys(DATA_FIELDS[live.ref.kind])
+    return LiveObject(live.ref, await client.patch(live.ref, patch, FieldManager.TRACKER))
 
 
-async def make_key_secret(client: Client, namespace: str) -> LiveObject:
-    """The namespace's Secret with a fingerprint key in it: a new one, unless there is one by now."""
-    ref = key_secret(namespace)
+async def ensure_state_secret(client: Client, namespace: str) -> LiveObject:
+    """Create a namespace's state Secret with a new fingerprint key, or return the one that another run has made."""
+    ref = state_ref(namespace)
     new = {
         "apiVersion": "v1",
         "kind": "Secret",
-        "metadata": {"name": ref.name, "namespace": namespace, "labels": {"app.kubernetes.io/managed-by": "keyturn"}},
-        "data": {KEY_FIELD: base64.b64encode(secrets.token_bytes(32)).decode()},
+        "metadata": {"name": ref.name, "namespace": namespace, "labels": MANAGED_BY_KEYTURN},
+        "data": {FINGERPRINT_KEY: base64.b64encode(secrets.token_bytes(32)).decode()},
     }
     try:
-        body: Object | None = await client.create(new, FieldManager.TRACKER)
+        secret: LiveObject | None = LiveObject(ref, await client.create(new, FieldManager.TRACKER))
     except Conflict:
-        body = await client.get(ref)
-    if body and (holder := LiveObject(ref, body)).contents.data.get(KEY_FIELD):
-        return holder
+        secret = await read_object(client, ref)
+    if secret and secret.contents.data.get(FINGERPRINT_KEY):
+        return secret
     raise ServiceError(f"{ref.qualified} holds no key; delete it, and Keyturn makes a new one")
 
 
-def with_pending(changes: Mapping[str, Change], keys: Collection[str], pending: bool) -> dict[str, Change]:
-    return {key: replace(change, pending=pending) if key in keys else change for key, change in changes.items()}
-
-
-def verify(found: Diff, stored: LiveObject | None) -> None:
-    """Raises unless the object holds the input's keys, byte for byte, and none that were to go."""
-    held = stored.contents.data if stored else {}
-    wrong = [
-        key for key, value in found.desired.contents.data.items() if held.get(key) != value and not found.desired.absent
-    ]
-    wrong += [key for key in found.removed if key in held]
+def verify_written(diff: Diff, live: LiveObject | None) -> None:
+    """Raise Altered unless the object holds the input's keys byte for byte, and none of those that were to go."""
+    stored = live.contents.data if live else {}
+    wanted = {} if diff.desired.absent else diff.desired.contents.data
+    wrong = [key for key, value in wanted.items() if stored.get(key) != value]
+    wrong += [key for key in diff.removed if key in stored]
     if wrong:
-        found_owners = (owner for key in wrong for owner in (stored.key_owners.get(key, ()) if stored else ()))
-        owners = {owner.name for owner in found_owners if not owner.is_keyturn}
-        who = ", ".join(sorted(owners)) or "an admission webhook or a controller"
+        owners = (owner for key in wrong for owner in (live.key_owners.get(key, ()) if live else ()))
+        who = ", ".join(sorted({owner.name for owner in owners if not owner.is_keyturn}))
         raise Altered(
-            f"{found.ref.qualified}: {who} alters key {', '.join(wrong)}, so the input's value would not arrive"
+            f"{diff.ref.qualified}: {who or 'an admission webhook or a controller'} alters key {', '.join(wrong)},"
+            " so the input's value would not arrive"
         )
 
 
-def _data_fields(found: Diff, after: Contents) -> Object:
-    """Always `data`: under server-side apply, a key dropped from stringData would stay."""
+def _data_fields(diff: Diff, after: Contents) -> Object:
+    """Return the fields that hold the keys. stringData is not used, as a key that an apply drops from it stays."""
     fields: Object = {}
-    foreign = set(found.foreign)
-    is_secret = found.ref.kind == "Secret"
+    foreign, is_secret = set(diff.foreign), SECRET.matches(diff.ref)
     for key, value in after.data.items():
         if key in foreign:
             continue
-        if is_secret or key in after.binary:
-            fields.setdefault("data" if is_secret else "binaryData", {})[key] = base64.b64encode(
-                value.reveal()
-            ).decode()
-        else:
-            fields.setdefault("data", {})[key] = value.reveal().decode()
+        section = "binaryData" if key in after.binary else "data"
+        is_encoded = is_secret or section == "binaryData"
+        fields.setdefault(section, {})[key] = (
+            base64.b64encode(value.reveal()) if is_encoded else value.reveal()
+        ).decode()
     if is_secret:
-        fields["type"] = found.type
-    if found.desired.document.body.get("immutable") or (found.live and found.live.immutable):
+        fields["type"] = diff.type
+    if diff.desired.document.body.get("immutable") or (diff.live and diff.live.immutable):
         fields["immutable"] = True
     return fields

@@ -77,7 +77,7 @@ def _shadows(workload: Workload, container: Container) -> Iterator[tuple[KeyRef,
     for variable in container.variables.values():
         for earlier in earlier_variables(variable):
             lost += [(key, variable.name, variable_source(variable, container.pod)) for key in earlier.keys]
-    for entry in container.entries.values():
+    for entry in container.all_files.values():
         files = (file for file in earlier_files(entry) if isinstance(file, File))
         lost += [(file.source, entry.path, file_source(entry)) for file in files]
     for file, by in container.hidden:

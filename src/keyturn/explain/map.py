@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from keyturn.checks.findings import some
 from keyturn.consumers import Catalog, containers
 from keyturn.explain.origins import Origins, RecordedOrigins, StoreKey
-from keyturn.explain.readers import Reader, readers, status_readers, worst
+from keyturn.explain.readers import Reader, readers, status_readers
 from keyturn.explain.scene import Scene
 from keyturn.explain.workload import literal_origins
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.refs import KeyRef, Ref
-from keyturn.plan import Status
-from keyturn.verdicts import WORST_FIRST, Verdict
+from keyturn.plan import StatusReport
+from keyturn.verdicts import WORST_FIRST, Verdict, worst_verdict
 
 
 @dataclass(slots=True, repr=False)
@@ -26,7 +26,7 @@ class Consumer:
 
     @property
     def verdict(self) -> Verdict | None:
-        return worst(reader.verdict for reader in self.readers)
+        return worst_verdict(reader.verdict for reader in self.readers)
 
 
 @dataclass(slots=True, repr=False)
@@ -43,7 +43,7 @@ class Route:
 
     @property
     def verdict(self) -> Verdict | None:
-        return worst(consumer.verdict for consumer in self.consumers)
+        return worst_verdict(consumer.verdict for consumer in self.consumers)
 
 
 @dataclass(slots=True, repr=False)
@@ -72,7 +72,7 @@ def scene_map(scene: Scene) -> Map:
     return Map(scene.subject.qualified, routes, True, scene.notes)
 
 
-def status_map(title: str, status: Status, objects: Mapping[Ref, LiveObject | None], notes: list[str]) -> Map:
+def status_map(title: str, status: StatusReport, objects: Mapping[Ref, LiveObject | None], notes: list[str]) -> Map:
     found = status_readers(status)
     catalog = {ref: stored.contents if stored else None for ref, stored in objects.items()}
     return Map(title, _routes(objects, found, catalog, RecordedOrigins(objects, [])), False, notes)

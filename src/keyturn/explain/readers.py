@@ -1,19 +1,18 @@
 """Each container's read of each key: what a change would cost it, and where the value can leak from there."""
 
-from collections import ChainMap, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections import ChainMap
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from keyturn.consumers import Catalog, Container, File, Read, containers
 from keyturn.explain.scene import Scene
-from keyturn.history import PLANNED
 from keyturn.kube.data import Contents, is_key
 from keyturn.kube.kinds.workload import Workload
 from keyturn.kube.refs import KeyRef, Ref
-from keyturn.plan import Plan, PlanScope, Status, Step, decide, idle
+from keyturn.plan import ChangePreview, StatusReport, Step
 from keyturn.values import Value
-from keyturn.verdicts import WORST_FIRST, KeyStatus, Verdict, assess
+from keyturn.verdicts import KeyStatus, Verdict, worst_verdict
 
 # Stands for the keys of an object that the input does not list. No real key can have this name.
 ANY_KEY = "*"
@@ -35,47 +34,33 @@ class Reader:
     # What delivery would do to the workload: if this key changed, or for a status, to bring it up to date.
     step: Step | None = None
     # One for each Pod in which the container has started.
-    readings: list[KeyStatus] = field(default_factory=list)
+    statuses: list[KeyStatus] = field(default_factory=list)
 
     @property
     def into(self) -> str:
-        return place(self.read)
+        return self.read.place
 
     @property
     def verdict(self) -> Verdict | None:
-        return worst(reading.verdict for reading in self.readings)
+        return worst_verdict(reading.verdict for reading in self.statuses)
 
     @property
     def leaks(self) -> list[Leak]:
         into = self.read.into
+        if self.read.is_by_annotation:
+            return []
         if isinstance(into, File):
             return [Leak.WORLD_READABLE] if into.mode & 0o004 else []
         passed = any(into in argument.takes for argument in (*self.container.command, *self.container.args))
         return [Leak.ENVIRONMENT, Leak.CHILDREN, Leak.RUNTIME, *([Leak.ARGUMENTS] if passed else [])]
 
 
-def place(read: Read) -> str:
-    return read.into.path if isinstance(read.into, File) else read.into.name
-
-
-def worst(verdicts: Iterable[Verdict | None]) -> Verdict | None:
-    return min(filter(None, verdicts), key=WORST_FIRST.index, default=None)
-
-
 def readers(scene: Scene, refs: Collection[Ref]) -> list[Reader]:
-    snapshot, options = scene.snapshot, scene.options
-    consumers = [workload for workload in snapshot.workloads if not workload.references.isdisjoint(refs)]
+    consumers = scene.snapshot.consumers_of(refs)
     catalog = _with_stand_ins(scene.catalog, refs, consumers)
-    # Delivery is asked about a change to every key, and then decides on each key's readings alone.
-    histories = {ref: dict.fromkeys(contents.data, PLANNED) for ref in refs if (contents := catalog.get(ref))}
-    planned = list(assess(snapshot, catalog, histories, options.rereads))
-    plan = Plan(snapshot, PlanScope(frozenset(refs)), options, [], catalog, histories, planned)
-    due: dict[tuple[Ref, KeyRef], list[KeyStatus]] = defaultdict(list)
-    for reading in filter(plan.is_due, planned):
-        due[reading.workload.ref, reading.read.source].append(reading)
-
+    preview = ChangePreview(scene.snapshot, catalog, refs, scene.options)
     found = _Index()
-    for reading in planned:
+    for reading in preview.statuses:
         found.add(reading.workload, reading.container, reading.read)
     for workload in consumers:
         # A template is what the next Pod reads. Offline, `assess` has been through it unless it has no replicas.
@@ -85,23 +70,19 @@ def readers(scene: Scene, refs: Collection[Ref]) -> list[Reader]:
                 for read in container.reads():
                     if read.source.object in refs:
                         found.add(workload, container, read)
-    for reading in scene.readings:
-        found.add(reading.workload, reading.container, reading.read).readings.append(reading)
+    for reading in scene.statuses:
+        found.add(reading.workload, reading.container, reading.read).statuses.append(reading)
     for reader in found.values():
-        workload, key = reader.workload, reader.read.source
-        if behind := due.get((workload.ref, key)):
-            reader.step = decide(workload, behind, snapshot, options)
-        else:
-            reader.step = idle(workload, histories.keys() & {key.object}, histories, snapshot, options)
+        reader.step = preview.step(reader.workload, reader.read.source)
     return list(found.values())
 
 
-def status_readers(status: Status) -> list[Reader]:
-    steps = {id(reading): step for step in status.steps for reading in step.due}
+def status_readers(status: StatusReport) -> list[Reader]:
+    steps = {id(reading): step for step in status.steps for reading in step.to_update}
     found = _Index()
-    for reading in status.readings:
+    for reading in status.statuses:
         reader = found.add(reading.workload, reading.container, reading.read)
-        reader.readings.append(reading)
+        reader.statuses.append(reading)
         reader.step = reader.step or steps.get(id(reading))
     return list(found.values())
 
@@ -110,7 +91,7 @@ class _Index(dict[tuple[object, ...], Reader]):
     """The same read in several Pods of a workload is one reader."""
 
     def add(self, workload: Workload, container: Container, read: Read) -> Reader:
-        identity = (workload.ref, container.name, read.source, read.via, place(read))
+        identity = (workload.ref, container.name, read.source, read.via, read.place)
         return self.setdefault(identity, Reader(workload, container, read))
 
 

@@ -14,7 +14,7 @@ from keyturn.kube.objects import FieldPath
 from keyturn.kube.refs import Ref, ref_of
 from keyturn.manifests.document import Document
 from keyturn.plan import Options
-from keyturn.snapshot import Snapshot
+from keyturn.snapshot import ClusterSnapshot
 from keyturn.verdicts import KeyStatus
 
 
@@ -22,7 +22,7 @@ from keyturn.verdicts import KeyStatus
 class Scene:
     subject: Ref
     # Where the subject is a workload or Pod, it has one workload: the subject, or the owner that would be restarted.
-    snapshot: Snapshot
+    snapshot: ClusterSnapshot
     catalog: Catalog
     origins: Origins
     options: Options
@@ -30,7 +30,7 @@ class Scene:
     workload: Workload | None
     documents: Mapping[Ref, Document] = field(default_factory=dict)
     # The verdicts on containers that have started.
-    readings: list[KeyStatus] = field(default_factory=list)
+    statuses: list[KeyStatus] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     uses: list[Use] = field(default_factory=list)
 
@@ -71,7 +71,7 @@ def from_input(
     _refuse_flaws(described, workloads[subject].references if subject in workloads else [subject])
     scene = Scene(
         subject,
-        Snapshot({}, chosen, None),
+        ClusterSnapshot({}, chosen, None),
         described.catalog,
         WrittenOrigins(described, written),
         options,

@@ -17,13 +17,12 @@ from keyturn.consumers import (
 )
 from keyturn.errors import Location
 from keyturn.explain.origins import PLAIN, Origin, merged
-from keyturn.explain.readers import place, worst
 from keyturn.explain.scene import Scene, locate
 from keyturn.explain.values import Censor, Shown
 from keyturn.kube.kinds.workload import Workload
 from keyturn.kube.objects import Object, at, text
 from keyturn.kube.refs import KeyRef, Ref
-from keyturn.verdicts import Verdict
+from keyturn.verdicts import Verdict, worst_verdict
 
 
 @dataclass(slots=True)
@@ -74,8 +73,8 @@ def explain_workload(scene: Scene, workload: Workload, *, reveal: bool) -> Workl
     censor = Censor(scene, reveal=reveal)
     pod, namespace = workload.template, workload.ref.namespace
     verdicts = defaultdict(list)
-    for reading in scene.readings:
-        verdicts[reading.container.name, place(reading.read)].append(reading.verdict)
+    for reading in scene.statuses:
+        verdicts[reading.container.name, reading.read.place].append(reading.verdict)
     views = [
         _Explainer(scene, workload, container, censor, verdicts).view()
         for container in containers(pod, namespace, scene.catalog)
@@ -141,7 +140,7 @@ class _Explainer:
         self._literals = literal_origins(scene, workload, container)
 
     def view(self) -> ContainerView:
-        container, entries = self._container, self._container.entries
+        container, entries = self._container, self._container.all_files
         return ContainerView(
             container,
             [self._variable(variable) for variable in container.variables.values()],
@@ -162,7 +161,7 @@ class _Explainer:
             variable.keys,
             locate(self._workload, variable.field),
             [variable_source(earlier, pod) for earlier in earlier_variables(variable)],
-            worst(self._verdicts.get((self._container.name, variable.name), ())),
+            worst_verdict(self._verdicts.get((self._container.name, variable.name), ())),
         )
 
     def _file(self, entry: Entry) -> FileItem:
@@ -182,7 +181,7 @@ class _Explainer:
             [entry.source] if isinstance(entry, File) else [],
             locate(self._workload, entry.mount),
             [file_source(earlier) for earlier in (*earlier_files(entry), *covered)],
-            worst(self._verdicts.get((self._container.name, entry.path), ())),
+            worst_verdict(self._verdicts.get((self._container.name, entry.path), ())),
         )
         return FileItem(item, entry, self._container.user.can_read(entry.mode, entry.owner, entry.group))
 

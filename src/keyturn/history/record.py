@@ -1,98 +1,61 @@
-"""When each key last changed: from the record that Keyturn keeps on the object, else from managedFields."""
+"""The record of an object's keys, as it is stored: each key's fingerprint, and when the key last changed.
+
+The record is JSON in the annotation `keyturn.dev/keys`, and the controller keeps a copy in the same form. Clusters
+store the names of these fields, so none may change, and a new field must be optional.
+"""
 
 import base64
 import hmac
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Annotated, TypeAlias
+from dataclasses import replace
+from typing import Annotated, NamedTuple, TypeAlias
 
 import msgspec
 
 from keyturn.errors import InputError
-from keyturn.history.managed_fields import hint
+from keyturn.history.changes import Change, PastValue
 from keyturn.kube.data import Contents
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.metadata import annotations
-from keyturn.kube.refs import Ref, core_ref
-from keyturn.kube.well_known import RECORD, STATE_SECRET
+from keyturn.kube.refs import Ref
+from keyturn.kube.well_known import RECORD
 from keyturn.values import Value
 
 FORMAT = 1
-KEY_FIELD = "key"
-# What the record adds for each key, beside its name.
-BYTES_PER_KEY = 24
-# Longer than a write can be under way.
+# What the record adds to an object's annotations for each key, beside the key's name.
+RECORD_BYTES_PER_KEY = 24
+# This is longer than a write can be under way.
 _WRITE_SECONDS = 600
-# These two keep the record within the room that a plan leaves for it.
+# These two limits keep the record within the room that a plan leaves for it.
 _REMOVALS_KEPT = 50
-_SPELLS_KEPT = 30
-# Past this, a record is damaged, and sums with it would overflow.
+_PAST_VALUES_KEPT = 30
+# A time past this bound is damage, and sums with it would overflow.
 _Time: TypeAlias = Annotated[float, msgspec.Meta(gt=-1e11, lt=1e11)]
 
 
-class Interval(msgspec.Struct, frozen=True):
-    """An earlier time in which a key had one value: from a change between `after` and `before`, to `until` at least."""
+class RecordedKey(NamedTuple):
+    """What a record says of one key."""
 
-    fingerprint: str
-    after: float
-    before: float
-    version: int
-    until: float
-
-    @property
-    def beginning(self) -> "Change":
-        return Change(self.after, self.before, self.version)
-
-
-@dataclass(frozen=True, slots=True)
-class Change:
-    """A key took its present value, or was removed, between `earliest` and `latest` on the server's clock."""
-
-    earliest: float
-    latest: float
-    # From this resourceVersion on, the object has had the value. 0 if it always has.
-    version: int
-    # Keyturn wrote it, so another owner of the key means that it has been written since.
-    written: bool = False
-    # Its delivery has begun and not ended.
-    pending: bool = False
-    # The value that it replaced, kept while it is pending so that a rollback can be recognised.
-    replaced: Interval | None = None
-    # For a rollback, when the key had this value before. Containers from that time hold it still.
-    restored: Interval | None = None
-    # The command that made it was told whom to restart, so the controller leaves its delivery to commands.
-    bounded: bool = False
-    # The object was there before, and lacked the key.
-    added: bool = False
-
-    @property
-    def is_planned(self) -> bool:
-        return math.isinf(self.earliest)
-
-
-# A change that a plan is yet to write: later than anything that runs.
-PLANNED = Change(math.inf, math.inf, 2**63, written=True, pending=True)
-# One change of one object. The flags of a Change move on; these do not.
-ChangeId: TypeAlias = tuple[Ref, int, float]
-
-
-def change_id(ref: Ref, change: Change) -> ChangeId:
-    return ref, change.version, change.earliest
+    # None for a key that was removed.
+    fingerprint: str | None
+    change: Change
 
 
 class _Entry(msgspec.Struct, omit_defaults=True):
+    """One `Change`, and the fingerprints of all the keys that share it."""
+
     after: _Time
     version: int
-    # A removed key has no fingerprint.
     keys: dict[str, str | None]
-    # Unknown to the write that makes the change. The time of that write stands in, until the next one fills it in.
+    # The write that makes a change cannot know when it will land. Until a later write fills this in, the time that
+    # managedFields give for the record stands in.
     before: _Time | None = None
     written: bool = False
     pending: bool = False
-    replaced: Interval | None = None
-    restored: Interval | None = None
-    bounded: bool = False
+    replaced: PastValue | None = None
+    restored: PastValue | None = None
+    manual: bool = msgspec.field(default=False, name="bounded")
     added: bool = False
 
 
@@ -100,70 +63,45 @@ class _Format(msgspec.Struct):
     format: int
 
 
-class Record(_Format, rename="camel"):
+class Record(_Format, rename="camel", omit_defaults=True):
+    """A record as it was decoded."""
+
+    # Identifies the key that the fingerprints were made with.
     key_id: str
     # The fingerprints were still true at this time.
     seen: _Time
     changes: list[_Entry]
+    # Only in the controller's copy, and only while the object has no record of its own: the resourceVersion of the
+    # object that the copy was last checked against.
+    checked_version: int | None = None
 
-    def keys(self, holder: LiveObject | None = None) -> dict[str, tuple[str | None, Change]]:
-        """Each key's fingerprint and last change, as recorded. `holder` is the object that the record is on."""
+    def recorded_keys(self, holder: LiveObject | None = None) -> dict[str, RecordedKey]:
+        """Return what is recorded of each key. `holder` is the object that the record is on, unless it is a copy."""
         owners = holder.metadata_owners("annotations", RECORD) if holder else ()
         written_at = min((owner.time + 1 for owner in owners), default=math.inf)
-        found: dict[str, tuple[str | None, Change]] = {}
+        found: dict[str, RecordedKey] = {}
         for entry in self.changes:
             latest = entry.before or min(written_at, entry.after + _WRITE_SECONDS)
-            flags = entry.written, entry.pending, entry.replaced, entry.restored, entry.bounded, entry.added
+            flags = entry.written, entry.pending, entry.replaced, entry.restored, entry.manual, entry.added
             change = Change(entry.after, latest, entry.version, *flags)
-            found |= {key: (fingerprint, change) for key, fingerprint in entry.keys.items()}
+            found |= {key: RecordedKey(fingerprint, change) for key, fingerprint in entry.keys.items()}
         return found
 
-
-def key_secret(namespace: str) -> Ref:
-    return core_ref("Secret", namespace, STATE_SECRET)
-
-
-def history(stored: LiveObject, fingerprint_key: Value | None, now: float) -> dict[str, Change]:
-    """The last change of every key, and of every key known to have been removed."""
-    data = stored.contents.data
-    record = trusted_record(stored, fingerprint_key)
-    if record is None or fingerprint_key is None:
-        return {key: Change(*hint(stored, key, now)) for key in data}
-    changes = {}
-    for key, (known, recorded) in record.keys(stored).items():
-        if key not in data:
-            # Nothing tells when something else removed a key.
-            changes[key] = Change(record.seen, now + 1, stored.version) if known else recorded
-        elif known != fingerprint(fingerprint_key, stored.ref, key, data[key]):
-            continue
-        elif recorded.written and (owners := stored.key_owners.get(key)) and not any(o.is_keyturn for o in owners):
-            # Changed and changed back: a container that started in between holds the other value.
-            changes[key] = Change(recorded.earliest, hint(stored, key, now, record.seen).latest, stored.version)
-        else:
-            changes[key] = recorded
-    return {key: Change(*hint(stored, key, now, record.seen)) for key in data.keys() - changes.keys()} | changes
+    def key_changes(self) -> dict[str, Change]:
+        """Return the last change of each key, from a copy of a record."""
+        return {key: recorded.change for key, recorded in self.recorded_keys().items()}
 
 
-def succeed(
-    stored: LiveObject, key: str, value: Value, last: Change | None, change: Change, fingerprint_key: Value | None
-) -> Change:
-    """`change`, which follows `last` and gives the key `value`, with what a rollback needs to know."""
-    if not (last and fingerprint_key):
-        return change
-    old, new = (fingerprint(fingerprint_key, stored.ref, key, each) for each in (stored.contents.data[key], value))
-    return following(last, old, new, change)
-
-
-def following(last: Change, old: str, new: str, change: Change) -> Change:
-    """As `succeed`, from the two values' fingerprints."""
-    replaced = Interval(old, last.earliest, math.ceil(last.latest), last.version, change.earliest)
-    restored = last.replaced if last.replaced and last.replaced.fingerprint == new else None
-    return replace(change, replaced=replaced if change.pending else None, restored=restored)
-
-
-def record(ref: Ref, contents: Contents, changes: Mapping[str, Change], fingerprint_key: Value, now: float) -> str:
-    """The annotation's text. A change with no `latest` is the one being written with it."""
-    if sum(bool(change.replaced or change.restored) for change in changes.values()) > _SPELLS_KEPT:
+def encode_record(
+    ref: Ref,
+    contents: Contents,
+    changes: Mapping[str, Change],
+    fingerprint_key: Value,
+    now: float,
+    checked_version: int | None = None,
+) -> str:
+    """Return the text of a record. A change whose `latest` is infinite is the one that is being written with it."""
+    if sum(bool(change.replaced or change.restored) for change in changes.values()) > _PAST_VALUES_KEPT:
         changes = {key: replace(change, replaced=None, restored=None) for key, change in changes.items()}
     removals = sorted(changes.keys() - contents.data.keys(), key=lambda key: changes[key].earliest, reverse=True)
     forgotten = {key for key in removals[_REMOVALS_KEPT:] if not changes[key].pending}
@@ -172,26 +110,18 @@ def record(ref: Ref, contents: Contents, changes: Mapping[str, Change], fingerpr
         if key in forgotten:
             continue
         if change not in entries:
-            before = None if math.isinf(change.latest) else math.ceil(change.latest)
-            entries[change] = _Entry(
-                _rounded(change.earliest),
-                change.version,
-                {},
-                before,
-                change.written,
-                change.pending,
-                change.replaced if change.pending else None,
-                change.restored,
-                change.bounded,
-                change.added,
-            )
+            entries[change] = _entry(change)
         value = contents.data.get(key)
         entries[change].keys[key] = None if value is None else fingerprint(fingerprint_key, ref, key, value)
-    return msgspec.json.encode(Record(FORMAT, _key_id(fingerprint_key), _rounded(now), list(entries.values()))).decode()
+    record = Record(FORMAT, _key_id(fingerprint_key), _rounded_down(now), list(entries.values()), checked_version)
+    return msgspec.json.encode(record).decode()
 
 
-def read_record(text: str, fingerprint_key: Value, about: str = "a record") -> Record | None:
-    """None if it is damaged, or was made with another key."""
+def decode_record(text: str, fingerprint_key: Value, about: str = "a record") -> Record | None:
+    """Return the record, or None if it is damaged or was made with another fingerprint key.
+
+    Raises InputError, which names `about`, if a newer Keyturn wrote it.
+    """
     try:
         if (number := msgspec.json.decode(text, type=_Format).format) > FORMAT:
             raise InputError(f"{about} was written by a newer Keyturn (record format {number}); upgrade")
@@ -201,21 +131,38 @@ def read_record(text: str, fingerprint_key: Value, about: str = "a record") -> R
     return found if found.key_id == _key_id(fingerprint_key) else None
 
 
-def trusted_record(stored: LiveObject, fingerprint_key: Value | None) -> Record | None:
-    text = annotations(stored.body).get(RECORD)
-    found = read_record(text, fingerprint_key, stored.ref.qualified) if text and fingerprint_key else None
+def trusted_record(live: LiveObject, fingerprint_key: Value | None) -> Record | None:
+    """Return the record on an object, unless there is none or it came back with a backup.
+
+    A restored backup brings a record that fits its values, and that knows nothing of what has run since.
+    """
+    text = annotations(live.body).get(RECORD)
+    found = decode_record(text, fingerprint_key, live.ref.qualified) if text and fingerprint_key else None
     if found is None:
         return None
-    # A restored backup brings a record that fits its values, and knows nothing of what ran since.
-    restored = stored.created > found.seen + _WRITE_SECONDS or any(
-        not owner.is_keyturn for owner in stored.metadata_owners("annotations", RECORD)
-    )
-    return None if restored else found
+    is_older_than_object = live.created > found.seen + _WRITE_SECONDS
+    was_written_by_another = any(not owner.is_keyturn for owner in live.metadata_owners("annotations", RECORD))
+    return None if is_older_than_object or was_written_by_another else found
 
 
 def fingerprint(fingerprint_key: Value, ref: Ref, key: str, value: Value) -> str:
-    # The names go in so that two keys with one value do not show it.
+    """Return a keyed hash of a value. The names are hashed with it, so two keys with one value do not show that."""
     return _digest(fingerprint_key, f"{ref}\0{key}\0".encode() + value.reveal(), 12)
+
+
+def _entry(change: Change) -> _Entry:
+    return _Entry(
+        after=_rounded_down(change.earliest),
+        version=change.version,
+        keys={},
+        before=None if math.isinf(change.latest) else math.ceil(change.latest),
+        written=change.written,
+        pending=change.pending,
+        replaced=change.replaced if change.pending else None,
+        restored=change.restored,
+        manual=change.manual,
+        added=change.added,
+    )
 
 
 def _key_id(fingerprint_key: Value) -> str:
@@ -226,5 +173,5 @@ def _digest(fingerprint_key: Value, message: bytes, size: int) -> str:
     return base64.urlsafe_b64encode(hmac.digest(fingerprint_key.reveal(), message, "sha256")[:size]).decode()
 
 
-def _rounded(earliest: float) -> float:
-    return math.floor(earliest * 10) / 10
+def _rounded_down(seconds: float) -> float:
+    return math.floor(seconds * 10) / 10

@@ -18,7 +18,7 @@ class LiveObject:
     body: Object = field(repr=False)
     # The object comes from files that stand for the cluster. All of it then counts as Keyturn's own.
     offline: bool = False
-    # The values have been dropped, by `without_values`.
+    # False for an outline.
     has_values: bool = True
 
     @cached_property
@@ -69,10 +69,11 @@ class LiveObject:
         """Return the managers that own one label or annotation. `section` is "labels" or "annotations"."""
         return [manager for manager in self.managers if name in manager.owned("metadata", section)]
 
-    def without_values(self) -> "LiveObject":
+    def outline(self, *, with_values: bool = False) -> "LiveObject":
         """Return the object's identity and the names of its keys, which are enough to plan with and safe to keep."""
         metadata = {name: self.metadata[name] for name in ("uid", "resourceVersion", "creationTimestamp")}
         body = {"kind": self.ref.kind, "metadata": metadata, "immutable": self.immutable}
         stripped = LiveObject(self.ref, body, has_values=False)
-        stripped.contents = replace(Contents.with_unknown_values(self.contents.data), binary=self.contents.binary)
+        names = replace(Contents.with_unknown_values(self.contents.data), binary=self.contents.binary)
+        stripped.contents = self.contents if with_values else names
         return stripped

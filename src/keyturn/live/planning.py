@@ -1,96 +1,102 @@
-"""Making plans: for an input against the cluster, and for objects that are already there."""
+"""Planning against a live cluster, for `plan`, `apply`, `refresh` and `status`."""
 
-import asyncio
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from keyturn.cluster.client import Client
-from keyturn.cluster.errors import Denied
-from keyturn.cluster.exec import exec_permission
 from keyturn.consumers import declared_workloads
 from keyturn.errors import InputError
-from keyturn.kube.kinds.registry import resource_of
-from keyturn.kube.refs import KeyRef, Ref, core_ref
-from keyturn.kube.resources import POD, Permission
+from keyturn.kube.kinds import Workload
+from keyturn.kube.refs import KeyRef, Ref
+from keyturn.kube.resources import NAMESPACE
 from keyturn.live.probe import probe
-from keyturn.live.snapshot import read_snapshot
+from keyturn.live.snapshot import read_namespace, read_objects, read_snapshot
 from keyturn.manifests.document import Document
 from keyturn.plan import (
-    Action,
+    Desired,
     Options,
     Plan,
     PlanScope,
-    Verb,
+    StatusReport,
     check_patterns,
     desired_objects,
-    draft,
-    finish,
-    noting_unwritten,
+    make_plan,
+    unwritten_notes,
 )
-from keyturn.snapshot import Snapshot
+from keyturn.snapshot import ClusterSnapshot
+
+
+async def plan_live(
+    client: Client,
+    snapshot: ClusterSnapshot,
+    scope: PlanScope,
+    options: Options,
+    desired: Sequence[Desired] = (),
+    declared: Sequence[Workload] = (),
+    *,
+    just_written: Collection[KeyRef] = (),
+) -> Plan:
+    """Do as `make_plan`. If the options ask for a probe, look inside the containers first and plan with what they hold.
+
+    Keys that are about to be written, or were `just_written`, are not looked for, since nobody can hold them yet.
+    """
+    plan = make_plan(snapshot, scope, options, desired, declared)
+    if not options.probe:
+        return plan
+    statuses = (each for each in plan.statuses if not each.change.is_planned and each.read.source not in just_written)
+    probed = replace(snapshot, probes=await probe(client, statuses, plan.catalog))
+    return make_plan(probed, scope, options, desired, declared)
 
 
 async def plan_input(client: Client, documents: Sequence[Document], namespace: str, options: Options) -> Plan:
+    """Plan the writing and delivery of an input's Namespaces, Secrets and ConfigMaps."""
     desired = desired_objects(documents, namespace)
     declared = declared_workloads(documents, namespace)
-    refs = {wanted.ref for wanted in desired}
-    snapshot = await read_snapshot(
-        client, refs | {core_ref("Namespace", "", ref.namespace) for ref in refs if ref.namespace}
-    )
-    check_patterns(snapshot, options)
-    plan = draft(snapshot, PlanScope(frozenset(refs)), options, desired)
-    await observe(client, plan)
-    return noting_unwritten(finish(plan, declared), documents)
+    refs = frozenset(wanted.ref for wanted in desired)
+    snapshot = await read_snapshot(client, refs | {NAMESPACE.ref("", ref.namespace) for ref in refs if ref.namespace})
+    check_patterns(snapshot.workloads, options)
+    plan = await plan_live(client, snapshot, PlanScope(refs), options, desired, declared)
+    return plan.with_remarks(notes=unwritten_notes(documents))
 
 
 async def plan_refresh(client: Client, ref: Ref, keys: Collection[str], options: Options) -> Plan:
+    """Plan the delivery of what an object holds now, to every consumer that is stale or in doubt.
+
+    Raises InputError if there is no such object, or if it has none of one of the `keys`.
+    """
     snapshot = await read_snapshot(client, {ref})
-    require(snapshot, ref, keys)
-    check_patterns(snapshot, options)
-    plan = draft(snapshot, PlanScope(frozenset({ref}), frozenset(keys), settles_doubt=True), options)
-    await observe(client, plan)
-    return finish(plan)
-
-
-def require(snapshot: Snapshot, ref: Ref, keys: Collection[str]) -> None:
     if not snapshot.objects[ref]:
-        users = [str(workload.ref) for workload in snapshot.workloads if workload.pods and ref in workload.references]
-        hint = f"; if it was deleted, {', '.join(users)} may hold its values until restarted" if users else ""
+        holders = [str(workload.ref) for workload in snapshot.consumers_of({ref}) if workload.pods]
+        hint = f"; if it was deleted, {', '.join(holders)} may hold its values until restarted" if holders else ""
         raise InputError(f"there is no {ref} in namespace {ref.namespace}{hint}")
     if unknown := set(keys) - snapshot.history(ref).keys():
         raise InputError(f"{ref.qualified} has no key {', '.join(sorted(unknown))}")
+    check_patterns(snapshot.workloads, options)
+    return await plan_live(client, snapshot, PlanScope(frozenset({ref}), frozenset(keys), settles_doubt=True), options)
 
 
-async def observe(client: Client, plan: Plan, but: Collection[KeyRef] = ()) -> None:
-    """Probe, if asked to. Nobody can hold a value that is yet to be written."""
-    if plan.options.probe:
-        readings = (r for r in plan.readings if not r.change.is_planned and r.read.source not in but)
-        await probe(client, readings, plan.catalog)
+async def read_status(
+    client: Client, namespace: str, target: Ref | None, keys: frozenset[str], options: Options
+) -> StatusReport:
+    """Report on the consumers of `target`, or of every object. An empty `namespace` stands for all of them.
+
+    Raises InputError for a namespace, object or key that is not there, since a check of nothing would always pass.
+    """
+    if target and namespace:
+        return StatusReport.of(await plan_refresh(client, target, keys, options))
+    snapshot = await read_namespace(client, namespace, target)
+    refs = frozenset(ref for ref in snapshot.objects if not target or ref._replace(namespace="") == target)
+    if namespace and not snapshot.workloads:
+        await require_namespace(client, namespace)
+    if target and not refs:
+        raise InputError(f"no workload in any namespace reads {target}")
+    if keys and (unknown := keys.difference(*map(snapshot.history, refs))):
+        raise InputError(f"no object that a workload reads has key {', '.join(sorted(unknown))}")
+    return StatusReport.of(await plan_live(client, snapshot, PlanScope(refs, keys, settles_doubt=True), options))
 
 
-async def check_permissions(client: Client, plan: Plan) -> None:
-    """Find out now, and not with the Secret written and half its consumers restarted."""
-    needed = list(dict.fromkeys(_permissions(plan)))
-    general = list({wanted._replace(name="") for wanted in needed})
-    allowed = dict(zip(general, await asyncio.gather(*map(client.allows, general)), strict=True))
-    for wanted in needed:
-        # A role may grant a verb on some names only.
-        if not allowed[wanted._replace(name="")] and not (wanted.name and await client.allows(wanted)):
-            raise Denied(wanted)
-
-
-def _permissions(plan: Plan) -> Iterator[Permission]:
-    for found in plan.writes:
-        resource, (_, namespace, name, _) = resource_of(found.ref), found.ref
-        yield resource.permission("delete" if found.verb is Verb.DELETE else "patch", namespace, name)
-        if found.verb is Verb.CREATE:
-            yield resource.permission("create", namespace, name)
-    for step in plan.steps:
-        workload, (_, namespace, name, _) = step.workload, step.workload.ref
-        if step.action in (Action.RESTART, Action.WAIT, Action.EVICT) and workload.body and not workload.is_bare_pod:
-            yield workload.resource.permission("get", namespace, name)
-        if step.action is Action.RESTART:
-            yield workload.resource.permission("patch", namespace, name)
-        if step.evicts:
-            yield POD.permission("create", namespace, subresource="eviction")
-        if step.acts and plan.options.probe:
-            yield exec_permission(namespace)
+async def require_namespace(client: Client, namespace: str) -> None:
+    """Raise InputError if the namespace is known not to exist. One that may not be read is taken to exist."""
+    ref = NAMESPACE.ref("", namespace)
+    if (await read_objects(client, {ref})).get(ref, True) is None:
+        raise InputError(f"there is no namespace {namespace}")

@@ -1,95 +1,161 @@
-"""Reading what a plan or a status needs from the cluster, with no more rights than one namespace's."""
+"""Reading a snapshot: some objects, the workloads of their namespaces, and all else that their consumers read."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import replace
 
-from keyturn.cluster.client import Client
+from keyturn.cluster.client import Client, ListOptions
 from keyturn.cluster.errors import Denied
-from keyturn.history import key_secret
-from keyturn.kube.kinds.registry import resource_of
+from keyturn.consumers import ReloaderSettings, is_literal, named_objects
+from keyturn.history import NamespaceState, state_ref
+from keyturn.kube.data import DATA_FIELDS
+from keyturn.kube.kinds import Workload, resource_of
 from keyturn.kube.live_object import LiveObject
-from keyturn.kube.metadata import controller_of
-from keyturn.kube.refs import Ref, ref_of
-from keyturn.kube.resources import Resource
+from keyturn.kube.objects import Object
+from keyturn.kube.refs import Ref, core_ref
+from keyturn.kube.resources import NAMESPACE, Resource
 from keyturn.live.workloads import FEW, WorkloadList, list_workloads
-from keyturn.snapshot import Snapshot
+from keyturn.snapshot import ClusterSnapshot
 
 
-async def read_snapshot(client: Client, refs: Collection[Ref], known: Iterable[LiveObject] = ()) -> Snapshot:
-    """The named objects, their namespaces' workloads, and all else that their consumers read.
+async def read_snapshot(
+    client: Client,
+    refs: Collection[Ref],
+    *,
+    known: Iterable[LiveObject] = (),
+    listed: WorkloadList | None = None,
+    reloader: ReloaderSettings | None = None,
+) -> ClusterSnapshot:
+    """Read what is needed to plan for the objects `refs`. It takes no more rights than those of their namespaces.
 
-    `known` objects are not read again, unless they have consumers.
+    `known` objects are not read again unless they have consumers, and `listed` saves listing the workloads again.
+    Raises Denied if one of the objects, or the owner of one of their consumers, may not be read.
     """
     namespaces = {ref.namespace for ref in refs} - {""}
-    objects: dict[Ref, LiveObject | None] = {stored.ref: stored for stored in known}
-    wanted = {*refs, *map(key_secret, namespaces)} - objects.keys()
-    owners, fetched = await asyncio.gather(list_workloads(client, namespaces), read_objects(client, wanted))
-    return await _complete(client, owners, set(refs), objects | fetched, fresh=fetched.keys())
+    objects: dict[Ref, LiveObject | None] = {live.ref: live for live in known}
+
+    async def states_then_workloads() -> tuple[dict[str, NamespaceState], WorkloadList]:
+        # In the other order, a restart that the controller made in between would look as if it had been reverted.
+        states = await _read_states(client, namespaces)
+        return states, listed or await list_workloads(client, namespaces, reloader)
+
+    (states, found), fresh = await asyncio.gather(
+        states_then_workloads(), read_objects(client, set(refs) - objects.keys())
+    )
+    partial = ClusterSnapshot(objects | fresh, found.workloads, None, states, reloader=reloader or ReloaderSettings())
+    return await _with_other_sources(client, partial, found, refs, fresh.keys())
 
 
-async def read_namespace(client: Client, namespace: str, name: Ref | None = None) -> Snapshot:
-    """Everything that is consumed in a namespace, or in all if it is empty. `name` keeps to one kind and name."""
-    owners = await list_workloads(client, {namespace})
-    refs = {ref for workload in owners.workloads for ref in workload.references}
-    if name:
-        refs = {ref for ref in refs if ref._replace(namespace=name.namespace) == name}
-    objects = await read_objects(client, refs | {key_secret(ref.namespace) for ref in refs})
-    return await _complete(client, owners, refs, objects, fresh=objects.keys())
+async def read_namespace(client: Client, namespace: str, only: Ref | None = None) -> ClusterSnapshot:
+    """Read a snapshot of every object that a workload reads, in one namespace or, if that is empty, in all.
+
+    `only` keeps to the objects of one kind and name, whatever their namespace.
+    """
+    found, reloader = await list_workloads(client, {namespace}), ReloaderSettings()
+    existing, notes = await _objects_for_patterns(client, found.workloads, reloader)
+    refs: set[Ref] = set()
+    for workload in found.workloads:
+        within = existing[workload.ref.namespace]
+        refs |= workload.references | named_objects(workload, reloader, within.__getitem__)
+    if only:
+        refs = {ref for ref in refs if ref._replace(namespace=only.namespace) == only}
+    objects, states = await asyncio.gather(
+        read_objects(client, refs), _read_states(client, {ref.namespace for ref in refs})
+    )
+    partial = ClusterSnapshot(objects, found.workloads, None, states, notes=notes)
+    return await _with_other_sources(client, partial, found, refs, objects.keys())
+
+
+async def read_object(client: Client, ref: Ref) -> LiveObject | None:
+    """Read one Secret or ConfigMap. Return None if there is none."""
+    body = await client.get(ref)
+    return LiveObject(ref, body) if body else None
 
 
 async def read_objects(client: Client, refs: Collection[Ref]) -> dict[Ref, LiveObject | None]:
-    """A Namespace that we may not read is left out: whoever works in one namespace rarely may."""
+    """Read Secrets, ConfigMaps and Namespaces, with None for each that does not exist.
+
+    A Namespace that may not be read is left out, since whoever works in one namespace rarely may.
+    """
     found: dict[Ref, LiveObject | None] = dict.fromkeys(refs)
     batches: dict[tuple[Resource, str], list[Ref]] = defaultdict(list)
     for ref in refs:
         batches[resource_of(ref), ref.namespace].append(ref)
 
-    async def get(ref: Ref) -> None:
+    async def read_one(ref: Ref) -> None:
         try:
-            body = await client.get(ref)
-            found[ref] = LiveObject(ref, body) if body else None
+            found[ref] = await read_object(client, ref)
         except Denied:
-            if ref.kind != "Namespace":
+            if not NAMESPACE.matches(ref):
                 raise
             del found[ref]
 
-    async def read(kind: Resource, namespace: str, batch: list[Ref]) -> None:
+    async def read_batch(resource: Resource, namespace: str, batch: list[Ref]) -> None:
         if len(batch) > FEW:
-            try:
-                listed = {ref_of(body): body for body in await client.list(kind, namespace)}
-            except Denied:
-                pass
-            else:
-                found.update({ref: LiveObject(ref, listed[ref]) for ref in batch if ref in listed})
+            # A role may grant `get` on these names, and no `list`.
+            with suppress(Denied):
+                bodies = {body["metadata"]["name"]: body for body in await client.list(resource, namespace)}
+                found.update({ref: LiveObject(ref, bodies[ref.name]) for ref in batch if ref.name in bodies})
                 return
-        await asyncio.gather(*map(get, batch))
+        await asyncio.gather(*map(read_one, batch))
 
-    await asyncio.gather(*(read(*scope, batch) for scope, batch in batches.items()))
+    await asyncio.gather(*(read_batch(*place, batch) for place, batch in batches.items()))
     return found
 
 
-async def _complete(
-    client: Client, owners: WorkloadList, refs: set[Ref], objects: dict[Ref, LiveObject | None], fresh: Collection[Ref]
-) -> Snapshot:
-    consumers = [workload for workload in owners.workloads if not refs.isdisjoint(workload.references)]
-    for workload in consumers:
-        # Without its owner, a consumer could be neither restarted nor trusted to come back.
-        kinds = {workload.ref.kind, (controller_of(workload.body) or {}).get("kind")}
-        for (kind, namespace), denied in owners.denied.items():
-            if kind.kind in kinds and namespace in ("", workload.ref.namespace):
-                raise denied
-    # One object can shadow another's keys, so a consumer's other sources matter too.
-    others = {ref for workload in consumers for ref in workload.references}.difference(fresh)
-    notes = [f"workloads with no Pod were not checked: {denied}" for denied in owners.denied.values()]
+async def _read_states(client: Client, namespaces: Collection[str]) -> dict[str, NamespaceState]:
+    found = await read_objects(client, list(map(state_ref, namespaces)))
+    return {ref.namespace: NamespaceState.of(secret) for ref, secret in found.items()}
 
-    async def fetch_others(batch: set[Ref]) -> None:
+
+async def _objects_for_patterns(
+    client: Client, workloads: Iterable[Workload], reloader: ReloaderSettings
+) -> tuple[dict[str, dict[str, dict[str, Object]]], list[str]]:
+    """List the metadata that `reload` patterns are matched against, by namespace, kind and name, with any notes."""
+    existing: dict[str, dict[str, dict[str, Object]]] = defaultdict(lambda: defaultdict(dict))
+    notes = []
+    searched = {
+        core_ref(kind, workload.ref.namespace, "")
+        for workload in workloads
+        for kind, pattern in reloader.reload_patterns(workload)
+        if not is_literal(pattern)
+    }
+    for place in sorted(searched):
         try:
-            objects.update(await read_objects(client, batch))
+            bodies = await client.list(resource_of(place), place.namespace, ListOptions(metadata_only=True))
+        except Denied as denied:
+            notes.append(f"objects that a reload annotation names by a pattern were not checked: {denied}")
+        else:
+            existing[place.namespace][place.kind] = {body["metadata"]["name"]: body for body in bodies}
+    return existing, notes
+
+
+async def _with_other_sources(
+    client: Client, partial: ClusterSnapshot, listed: WorkloadList, refs: Collection[Ref], fresh: Collection[Ref]
+) -> ClusterSnapshot:
+    """Add the other objects that the consumers of `refs` read, since one object can shadow another's keys."""
+    consumers = partial.consumers_of(refs)
+    for workload in consumers:
+        _require_owner(workload, listed)
+    objects = dict(partial.objects)
+    notes = [*partial.notes, *(f"workloads with no Pod were not checked: {each}" for each in listed.denied.values())]
+    asked = set(refs)
+    others = {ref for each in consumers for ref in partial.sources(each) if ref in each.references or ref in asked}
+
+    async def read_kind(kind: str) -> None:
+        try:
+            objects.update(await read_objects(client, {ref for ref in others.difference(fresh) if ref.kind == kind}))
         except Denied as denied:
             notes.append(f"keys that other objects shadow may count as read: {denied}")
 
-    await asyncio.gather(
-        *(fetch_others({ref for ref in others if ref.kind == kind}) for kind in ("Secret", "ConfigMap"))
-    )
-    return Snapshot(objects, owners.workloads, client.clock.now(), notes)
+    await asyncio.gather(*map(read_kind, DATA_FIELDS))
+    return replace(partial, objects=objects, now=client.clock.now(), notes=notes)
+
+
+def _require_owner(workload: Workload, listed: WorkloadList) -> None:
+    """Raise Denied if a consumer's own object could not be listed. It could be neither restarted nor judged."""
+    for (resource, namespace), denied in listed.denied.items():
+        if resource.matches(workload.ref) and namespace in ("", workload.ref.namespace):
+            raise denied

@@ -9,6 +9,7 @@ from itertools import chain
 
 from keyturn.cluster.client import Client, ListOptions
 from keyturn.cluster.errors import Denied, NotFound
+from keyturn.consumers import ReloaderSettings, inherit_opt_in
 from keyturn.kube.kinds.grouping import group_workloads
 from keyturn.kube.kinds.registry import KINDS
 from keyturn.kube.kinds.workload import Listing, Workload
@@ -28,7 +29,9 @@ class WorkloadList:
     denied: dict[tuple[Resource, str], Denied] = field(default_factory=dict)
 
 
-async def list_workloads(client: Client, namespaces: Collection[str]) -> WorkloadList:
+async def list_workloads(
+    client: Client, namespaces: Collection[str], reloader: ReloaderSettings | None = None
+) -> WorkloadList:
     """Return the workloads of these namespaces, where an empty name stands for all. Raises Denied only for Pods."""
     denied: dict[tuple[Resource, str], Denied] = {}
 
@@ -61,7 +64,13 @@ async def list_workloads(client: Client, namespaces: Collection[str]) -> Workloa
         # A definition that is being deleted leaves its objects' ReplicaSets behind for a while.
         with suppress(NotFound):
             bodies += await list_kind(resource, used_in)
-    return WorkloadList(group_workloads(bodies) if in_use else workloads, denied)
+    if in_use:
+        workloads = group_workloads(bodies)
+        by_ref = {workload.ref: workload for workload in workloads}
+        for workload in workloads:
+            if workload.template_source and (source := by_ref.get(workload.template_source)):
+                inherit_opt_in(workload, source, reloader or ReloaderSettings())
+    return WorkloadList(workloads, denied)
 
 
 async def read_workload(client: Client, known: Workload) -> Workload | None:

@@ -1,44 +1,49 @@
-"""TODO"""
+"""Deciding what to write, what each consumer then needs, and what forbids it. It calls no server.
 
-from keyturn.plan.desired import Desired, desired_objects, is_written
-from keyturn.plan.diff import Diff, Verb, diff
-from keyturn.plan.offline import plan_offline
-from keyturn.plan.options import Options, matches
+`make_plan` is the one way to plan, for the commands, the controller and rotation alike. It takes a snapshot and the
+desired objects (`desired`), compares the two (`diff`, `ownership`), asks `verdicts` who would be behind, and gives each
+such workload the least disturbing `Step` (`steps`, `restarts`). A plan with `refusals` must not be carried out.
+`delivery` carries plans out.
+"""
+
+from keyturn.plan.desired import Desired, desired_object, desired_objects, is_written, unwritten_notes
+from keyturn.plan.diff import Diff, Verb, diff_object
+from keyturn.plan.offline import ChangePreview, plan_offline
+from keyturn.plan.options import Downtime, Options, PlanScope, check_patterns, matches_workload
 from keyturn.plan.ownership import is_rotating, is_synced, other_owner
-from keyturn.plan.planner import Plan, PlanScope, Refusal, check_patterns, draft, finish, noting_unwritten
+from keyturn.plan.planner import Plan, make_plan
 from keyturn.plan.restarts import needs_restart, rolling, was_restarted_for, who_reverted
-from keyturn.plan.status import Status
-from keyturn.plan.steps import Action, Step, decide, distinct_pods, idle, is_debugger
+from keyturn.plan.status_report import StatusReport
+from keyturn.plan.steps import Action, Step, consents_to_downtime, distinct_pods
 
 __all__ = [
     "Action",
+    "ChangePreview",
     "Desired",
     "Diff",
+    "Downtime",
     "Options",
     "Plan",
     "PlanScope",
-    "Refusal",
-    "Status",
+    "StatusReport",
     "Step",
     "Verb",
     "check_patterns",
-    "decide",
+    "consents_to_downtime",
+    "desired_object",
     "desired_objects",
-    "diff",
+    "diff_object",
     "distinct_pods",
-    "draft",
-    "finish",
-    "idle",
-    "is_debugger",
     "is_rotating",
     "is_synced",
     "is_written",
-    "matches",
+    "make_plan",
+    "matches_workload",
     "needs_restart",
-    "noting_unwritten",
     "other_owner",
     "plan_offline",
     "rolling",
+    "unwritten_notes",
     "was_restarted_for",
     "who_reverted",
 ]

@@ -1,12 +1,13 @@
 """The Namespaces, Secrets and ConfigMaps that an input asks for, checked as the API server would check them."""
 
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from keyturn.errors import InputError, did_you_mean
+from keyturn.errors import InputError, Location, did_you_mean
 from keyturn.kube.data import DATA_FIELDS, Contents
 from keyturn.kube.objects import Object
-from keyturn.kube.refs import Ref, core_ref, is_name, is_namespace
+from keyturn.kube.refs import Ref, core_ref, is_name, is_namespace, ref_of
 from keyturn.kube.well_known import LAST_APPLIED, RECORD, STATE_SECRET
 from keyturn.manifests.document import Document
 
@@ -27,29 +28,38 @@ _KINDS = {kind.lower(): kind for kind in _FIELDS}
 
 @dataclass(frozen=True, slots=True)
 class Desired:
+    """One object as it should be."""
+
     ref: Ref
     document: Document
     contents: Contents
     labels: dict[str, str] = field(repr=False)
     annotations: dict[str, str] = field(repr=False)
+    # Where the user wrote it. None if Keyturn made it up, as for a rotation.
+    location: Location | None
 
     @property
     def absent(self) -> bool:
+        """Whether the object should be deleted."""
         return self.document.absent
 
     @property
-    def lists(self) -> Object:
-        """Metadata that is sent as given."""
+    def metadata_lists(self) -> Object:
+        """The finalizers and owner references, which are sent as they are given."""
         metadata = self.document.body["metadata"]
         return {name: metadata[name] for name in ("finalizers", "ownerReferences") if metadata.get(name)}
 
 
 def is_written(document: Document) -> bool:
-    """A custom resource may share a kind's name; a slip of letter case is caught later."""
+    """Whether this is a Namespace, Secret or ConfigMap. A slip of letter case counts, so that it can be reported."""
     return document.body["kind"].lower() in _KINDS and "/" not in str(document.body.get("apiVersion"))
 
 
 def desired_objects(documents: Iterable[Document], namespace: str) -> list[Desired]:
+    """Return the objects that Keyturn would write. `namespace` is for those that name none.
+
+    Raises InputError, with the line, for an object that the API server would refuse or that is defined twice.
+    """
     found: dict[Ref, Desired] = {}
     for document in filter(is_written, documents):
         wanted = _read(document, namespace)
@@ -64,7 +74,21 @@ def desired_objects(documents: Iterable[Document], namespace: str) -> list[Desir
     return list(found.values())
 
 
+def desired_object(body: Object) -> Desired:
+    """Return an object that Keyturn itself has put together, and that no file holds."""
+    ref = ref_of(body)
+    return replace(_read(Document(body, Location(str(ref))), ref.namespace), location=None)
+
+
+def unwritten_notes(documents: Iterable[Document]) -> list[str]:
+    """Return a note on the objects of an input that Keyturn does not write, if there are any."""
+    others = Counter(document.body["kind"] for document in documents if not is_written(document))
+    kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(others.items()))
+    return [f"read as consumers at most, and not written: {kinds}"] if others else []
+
+
 def _is_bare_namespace(wanted: Desired) -> bool:
+    """Whether this only says that a namespace should exist, which many files of one input may each say."""
     return wanted.ref.kind == "Namespace" and not wanted.labels and not wanted.annotations
 
 
@@ -96,11 +120,12 @@ def _read(document: Document, namespace: str) -> Desired:
     annotations.pop(LAST_APPLIED, None)
     annotations.pop(RECORD, None)
     contents = Contents({}) if kind == "Namespace" else Contents.of(body, document.locate)
-    return Desired(core_ref(kind, namespace, name), document, contents, _strings(document, "labels"), annotations)
+    labels = _strings(document, "labels")
+    return Desired(core_ref(kind, namespace, name), document, contents, labels, annotations, document.location)
 
 
 def _refuse_unknown(document: Document, holder: Object, known: set[str], *path: str) -> None:
-    """A misspelt `stringdata` would otherwise give an empty Secret and no error."""
+    """Refuse a field that is not `known`. A misspelt `stringdata` would otherwise give an empty Secret and no error."""
     for name in holder.keys() - known:
         # The name itself is not shown: a value that lost its indentation can stand where a name does.
         hint = did_you_mean(name, known)

@@ -1,13 +1,17 @@
-"""What writing one object would change, and whether it may be written."""
+"""What writing one object would change, and whether it may be written.
 
-from collections.abc import Iterator
+Keyturn shares objects with other writers, key by key. It changes or removes a key that another field manager owns only
+with `--adopt`, and it never writes an object that a controller would put back.
+"""
+
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from keyturn.history import BYTES_PER_KEY, Change, succeed
-from keyturn.kube.data import Contents
+from keyturn.history import RECORD_BYTES_PER_KEY, Change, fingerprint
+from keyturn.kube.data import DATA_FIELDS, Contents
 from keyturn.kube.live_object import LiveObject
-from keyturn.kube.metadata import annotations
+from keyturn.kube.metadata import annotations, is_terminating
 from keyturn.kube.refs import Ref
 from keyturn.kube.well_known import LAST_APPLIED, RECORD
 from keyturn.plan.desired import Desired
@@ -17,7 +21,7 @@ from keyturn.render import provenance
 from keyturn.values import Value
 
 _MAX_DATA_BYTES = 1 << 20
-# The API server allows 256 KiB for all annotations; the rest is for the record's times.
+# The API server allows 256 KiB for all annotations. The rest is left for the record's times.
 _MAX_ANNOTATION_BYTES = 240 << 10
 _REQUIRED_KEYS = {
     "kubernetes.io/tls": ("tls.crt", "tls.key"),
@@ -28,6 +32,8 @@ _REQUIRED_KEYS = {
 
 
 class Verb(StrEnum):
+    """What a write does to an object as a whole."""
+
     CREATE = "create"
     UPDATE = "update"
     DELETE = "delete"
@@ -36,33 +42,45 @@ class Verb(StrEnum):
 
 @dataclass(slots=True)
 class Diff:
+    """The difference between a desired object and the live one, by the names of keys. Only `diff_object` fills it."""
+
     desired: Desired
     live: LiveObject | None
     verb: Verb = Verb.NONE
     added: list[str] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
-    # Keyturn's keys that the input no longer has. They stay, for want of --prune.
+    # Keyturn's keys that the input no longer has. They stay unless --prune is given.
     unpruned: list[str] = field(default_factory=list)
-    # Others' keys that the input does not have. They always stay.
+    # Other managers' keys that the input does not have. They always stay.
     foreign: list[str] = field(default_factory=list)
-    # Keys to take from their other owners.
+    # The keys to take from their other owners.
     adopted: list[str] = field(default_factory=list)
+    # Whether anything but the keys differs, such as a label or the type.
     metadata: bool = False
+    # Whether to remove kubectl's copy of the object, in which old values linger.
     strips_last_applied: bool = False
+    # Why the object must not be written.
     refusals: list[str] = field(default_factory=list)
 
     @property
     def ref(self) -> Ref:
+        """The object that the diff is about."""
         return self.desired.ref
 
     @property
     def keys(self) -> list[str]:
-        """The keys whose readers will notice."""
+        """The keys whose readers will notice the write."""
         return [*self.added, *self.changed, *self.removed]
 
     @property
+    def type(self) -> str:
+        """The type that a Secret will have. An input that names none means the present one."""
+        return str(self.desired.document.body.get("type") or _type_of(self.live))
+
+    @property
     def after(self) -> Contents | None:
+        """What the object will hold, with the keys that stay although the input lacks them. None if it is deleted."""
         if self.desired.absent:
             return None
         wanted = self.desired.contents
@@ -74,115 +92,126 @@ class Diff:
         )
 
     def history_after(
-        self, before: dict[str, Change], change: Change, fingerprint_key: Value | None
+        self, before: Mapping[str, Change], change: Change, fingerprint_key: Value | None
     ) -> dict[str, Change]:
-        """Each key's last change, once this is written as `change`."""
-        after = before | dict.fromkeys(self.keys, change)
+        """Return each key's last change as it will be once this diff has been written as `change`."""
+        after = {**before, **dict.fromkeys(self.keys, change)}
         if self.live:
             after |= dict.fromkeys(self.added, replace(change, added=True))
-            for key in self.changed:
-                value = self.desired.contents.data[key]
-                after[key] = succeed(self.live, key, value, before.get(key), change, fingerprint_key)
+        if self.live and fingerprint_key:
+            for key in before.keys() & self.changed:
+                old, new = (
+                    fingerprint(fingerprint_key, self.ref, key, each.contents.data[key])
+                    for each in (self.live, self.desired)
+                )
+                after[key] = change.after(before[key], old, new)
         return after
 
-    @property
-    def type(self) -> str:
-        """An input that names no type means the one that the Secret has."""
-        return str(self.desired.document.body.get("type") or (self.live and self.live.body.get("type")) or "Opaque")
 
-
-def diff(desired: Desired, live: LiveObject | None, options: Options) -> Diff:
-    found = Diff(desired, live)
+def diff_object(desired: Desired, live: LiveObject | None, options: Options) -> Diff:
+    """Compare a desired object with the live one, or with None if there is none."""
+    diff = Diff(desired, live)
     if live is None:
         if not desired.absent:
-            found.verb, found.added = Verb.CREATE, list(desired.contents.data)
+            diff.verb, diff.added = Verb.CREATE, list(desired.contents.data)
     elif desired.absent:
-        found.verb, found.removed = Verb.DELETE, list(live.contents.data)
+        diff.verb, diff.removed = Verb.DELETE, list(live.contents.data)
     else:
-        _compare(found, live, options)
-    if found.verb is not Verb.NONE:
-        found.refusals.extend(_objections(found, options.manager))
-    return found
+        _compare(diff, live, options)
+    if diff.verb is not Verb.NONE:
+        diff.refusals.extend(_objections(diff, options))
+    return diff
 
 
-def _compare(found: Diff, live: LiveObject, options: Options) -> None:
-    wanted, before = found.desired.contents, live.contents
+def _compare(diff: Diff, live: LiveObject, options: Options) -> None:
+    wanted, before = diff.desired.contents, live.contents
+    adopts = options.adopt and not options.written_by_owner
+    # The other managers that own each thing which the write changes.
     contested: dict[str, list[str]] = {}
     for key, value in wanted.data.items():
         if key not in before.data:
-            found.added.append(key)
+            diff.added.append(key)
             continue
         others = _other_owners(live, key, options.manager)
         if value != before.data[key] or (key in wanted.binary) != (key in before.binary):
-            found.changed.append(key)
+            diff.changed.append(key)
             contested[f"key {key}"] = others
-        if others and options.adopt:
-            found.adopted.append(key)
+        if others and adopts:
+            diff.adopted.append(key)
     for key in before.data:
-        if key not in wanted.data:
-            own = found.removed if options.prune else found.unpruned
-            (found.foreign if _other_owners(live, key, options.manager) else own).append(key)
-    _compare_metadata(found, live, contested, options.manager)
-    found.strips_last_applied = (
-        options.adopt and live.ref.kind != "Namespace" and LAST_APPLIED in annotations(live.body)
-    )
-    if found.keys or found.metadata or found.adopted or found.strips_last_applied:
-        found.verb = Verb.UPDATE
-    if not options.adopt and not other_owner(live, options.manager):
-        for what, others in contested.items():
-            if others:
-                found.refusals.append(f"{what} is owned by {', '.join(others)}; --adopt takes it over")
+        if key in wanted.data:
+            continue
+        if _other_owners(live, key, options.manager):
+            diff.foreign.append(key)
+        else:
+            (diff.removed if options.prune else diff.unpruned).append(key)
+    _compare_metadata(diff, live, contested, options.manager)
+    diff.strips_last_applied = adopts and live.ref.kind in DATA_FIELDS and LAST_APPLIED in annotations(live.body)
+    if diff.keys or diff.metadata or diff.adopted or diff.strips_last_applied:
+        diff.verb = Verb.UPDATE
+    # If a controller keeps the object, `_objections` says so, and --adopt would be the wrong advice.
+    if not options.adopt and not options.written_by_owner and not other_owner(live, options.manager):
+        diff.refusals += [
+            f"{what} is owned by {', '.join(others)}; --adopt takes it over"
+            for what, others in contested.items()
+            if others
+        ]
 
 
-def _compare_metadata(found: Diff, live: LiveObject, contested: dict[str, list[str]], writer: str) -> None:
-    desired = found.desired
+def _compare_metadata(diff: Diff, live: LiveObject, contested: dict[str, list[str]], manager: str) -> None:
+    desired = diff.desired
     for section, wanted in (("labels", desired.labels), ("annotations", desired.annotations)):
         before = live.metadata.get(section) or {}
         for name, text in wanted.items():
             # A new version in the store that changes no value is no reason to write.
-            is_idle = name == provenance.ANNOTATION and provenance.names_same_secrets(live.body, desired.document.body)
-            if before.get(name) != text and not is_idle:
-                found.metadata = True
+            is_same_source = name == provenance.ANNOTATION and provenance.names_same_secrets(
+                live.body, desired.document.body
+            )
+            if before.get(name) != text and not is_same_source:
+                diff.metadata = True
                 owners = live.metadata_owners(section, name)
-                contested[f"{section[:-1]} {name}"] = [owner.name for owner in owners if owner.name != writer]
-        own = {
-            name for manager in live.managers if manager.name == writer for name in manager.owned("metadata", section)
-        }
-        found.metadata |= bool((before.keys() if live.offline else own) - wanted.keys() - {RECORD, LAST_APPLIED})
-    for name, entries in desired.lists.items():
-        found.metadata |= any(entry not in (live.metadata.get(name) or ()) for entry in entries)
-    body = desired.document.body
-    found.metadata |= body.get("immutable") not in (None, live.immutable)
-    found.metadata |= found.type != (live.body.get("type") or "Opaque")
+                contested[f"{section[:-1]} {name}"] = [owner.name for owner in owners if owner.name != manager]
+        # An apply removes what the same manager set before and now leaves out.
+        own = {name for each in live.managers if each.name == manager for name in each.owned("metadata", section)}
+        diff.metadata |= bool((before.keys() if live.offline else own) - wanted.keys() - {RECORD, LAST_APPLIED})
+    for name, items in desired.metadata_lists.items():
+        diff.metadata |= any(item not in (live.metadata.get(name) or ()) for item in items)
+    diff.metadata |= desired.document.body.get("immutable") not in (None, live.immutable)
+    diff.metadata |= diff.type != _type_of(live)
 
 
-def _other_owners(live: LiveObject, key: str, writer: str) -> list[str]:
+def _type_of(live: LiveObject | None) -> str:
+    return str((live and live.body.get("type")) or "Opaque")
+
+
+def _other_owners(live: LiveObject, key: str, manager: str) -> list[str]:
     if live.offline:
         return []
     owners = [owner.name for owner in live.key_owners.get(key, ())] or ["an unknown writer"]
-    return sorted({name for name in owners if name != writer})
+    return sorted({name for name in owners if name != manager})
 
 
-def _objections(found: Diff, writer: str) -> Iterator[str]:
-    live, after = found.live, found.after
+def _objections(diff: Diff, options: Options) -> Iterator[str]:
+    """Yield the reasons why the write would be undone, or would be refused by the API server."""
+    live, after = diff.live, diff.after
     if live and not live.offline:
-        if source := other_owner(live, writer):
-            yield f"{source} would revert this; change it at that source, then run `keyturn refresh {live.ref}`"
-        if live.metadata.get("deletionTimestamp") and after:
+        if not options.written_by_owner and (owner := other_owner(live, options.manager)):
+            yield f"{owner} would revert this; change it at that source, then run `keyturn refresh {live.ref}`"
+        if is_terminating(live.body) and after:
             yield "it is being deleted; run again when it is gone"
     if after is None:
         return
-    if live and found.type != (live.body.get("type") or "Opaque"):
+    if live and diff.type != _type_of(live):
         yield "a Secret's type cannot change; give it a new name, or delete the old one first"
-    if live and live.immutable and (found.keys or found.desired.document.body.get("immutable") is False):
+    if live and live.immutable and (diff.keys or diff.desired.document.body.get("immutable") is False):
         yield (
             "it is immutable; give the new contents a new name and point the workloads at that"
             " (under the old name, nodes would keep serving the old bytes even after a delete)"
         )
-    if missing := [key for key in _REQUIRED_KEYS.get(found.type, ()) if key not in after.data]:
-        yield f"a Secret of type {found.type} needs key {' and '.join(missing)}"
+    if missing := [key for key in _REQUIRED_KEYS.get(diff.type, ()) if key not in after.data]:
+        yield f"a Secret of type {diff.type} needs key {' and '.join(missing)}"
     if sum(map(len, after.data.values())) > _MAX_DATA_BYTES:
         yield "its data is over Kubernetes' limit of 1 MiB"
-    noted = sum(len(name) + len(text) for name, text in found.desired.annotations.items())
-    if noted + sum(len(key) + BYTES_PER_KEY for key in after.data) > _MAX_ANNOTATION_BYTES:
+    annotation_bytes = sum(len(name) + len(text) for name, text in diff.desired.annotations.items())
+    if annotation_bytes + sum(len(key) + RECORD_BYTES_PER_KEY for key in after.data) > _MAX_ANNOTATION_BYTES:
         yield "its annotations and the record of its keys would pass Kubernetes' limit of 256 KiB; split it"

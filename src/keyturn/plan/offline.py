@@ -1,31 +1,51 @@
-"""A plan against other files. It is apart from `prepare` so as not to load the HTTP client."""
+"""Plans that need no cluster: against other files, and for a change that is only imagined."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 
-from keyturn.consumers import declared_workloads
+from keyturn.consumers import Catalog, declared_workloads
+from keyturn.history import PLANNED
+from keyturn.kube.kinds import Workload
 from keyturn.kube.live_object import LiveObject
-from keyturn.kube.refs import Ref
+from keyturn.kube.refs import KeyRef, Ref
 from keyturn.manifests.document import Document
-from keyturn.plan.desired import desired_objects
-from keyturn.plan.options import Options
-from keyturn.plan.planner import Plan, PlanScope, check_patterns, draft, finish, noting_unwritten
-from keyturn.snapshot import Snapshot
+from keyturn.plan.desired import desired_objects, unwritten_notes
+from keyturn.plan.options import Options, PlanScope, check_patterns
+from keyturn.plan.planner import Plan, make_plan
+from keyturn.plan.steps import Step, idle_step, update_step
+from keyturn.snapshot import ClusterSnapshot
+from keyturn.verdicts import KeyStatus, assess
 
 
 def plan_offline(documents: Sequence[Document], against: Sequence[Document], namespace: str, options: Options) -> Plan:
+    """Plan `documents` as if the cluster held `against` and nothing else."""
     desired = desired_objects(documents, namespace)
-    objects: dict[Ref, LiveObject | None] = {
-        wanted.ref: None if wanted.absent else LiveObject(wanted.ref, wanted.document.body, offline=True)
-        for wanted in desired_objects(against, namespace)
-    }
-    snapshot = Snapshot(objects, declared_workloads(against, namespace), None)
-    # The input's version of a workload is the one that will run.
-    workloads = {
-        workload.ref: workload for workload in (*snapshot.workloads, *declared_workloads(documents, namespace))
-    }
-    snapshot.workloads = list(workloads.values())
-    for wanted in desired:
-        snapshot.objects.setdefault(wanted.ref, None)
-    check_patterns(snapshot, options)
-    plan = draft(snapshot, PlanScope(frozenset(wanted.ref for wanted in desired)), options, desired)
-    return noting_unwritten(finish(plan), documents)
+    objects: dict[Ref, LiveObject | None] = dict.fromkeys(wanted.ref for wanted in desired)
+    for earlier in desired_objects(against, namespace):
+        objects[earlier.ref] = None if earlier.absent else LiveObject(earlier.ref, earlier.document.body, offline=True)
+    # Of a workload that is on both sides, the input's version is the one that will run.
+    workloads = {each.ref: each for each in declared_workloads([*against, *documents], namespace)}
+    check_patterns(workloads.values(), options)
+    snapshot = ClusterSnapshot(objects, list(workloads.values()), None)
+    plan = make_plan(snapshot, PlanScope(frozenset(wanted.ref for wanted in desired)), options, desired)
+    return plan.with_remarks(notes=unwritten_notes(documents))
+
+
+class ChangePreview:
+    """What a change of any one key of some objects would cost each workload, decided as a real plan decides it."""
+
+    def __init__(self, snapshot: ClusterSnapshot, catalog: Catalog, refs: Collection[Ref], options: Options) -> None:
+        self._snapshot, self._options = snapshot, options
+        self._histories = {ref: dict.fromkeys(found.data, PLANNED) for ref in refs if (found := catalog.get(ref))}
+        # A status for each read of those keys, as if the key were about to change.
+        self.statuses = list(assess(snapshot, catalog, self._histories, options.rereads_files))
+        self._to_update: dict[tuple[Ref, KeyRef], list[KeyStatus]] = defaultdict(list)
+        for status in filter(PlanScope(frozenset(refs)).needs_update, self.statuses):
+            self._to_update[status.workload.ref, status.read.source].append(status)
+
+    def step(self, workload: Workload, key: KeyRef) -> Step:
+        """Return what would happen to the workload if this key alone changed."""
+        if to_update := self._to_update.get((workload.ref, key)):
+            return update_step(workload, to_update, self._snapshot, self._options)
+        pending = self._histories.keys() & {key.object}
+        return idle_step(workload, pending, self._histories, self._snapshot, self._options)

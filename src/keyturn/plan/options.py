@@ -1,49 +1,107 @@
-"""What the user has allowed or asked for in one run."""
+"""What the user has allowed or asked for in one run, and which keys the run is about."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import Enum, auto
 from fnmatch import fnmatchcase
 
 from keyturn.consumers import on_change
-from keyturn.kube.kinds.registry import typed_kind
-from keyturn.kube.kinds.workload import Workload
+from keyturn.errors import InputError
+from keyturn.kube.kinds import Workload, typed_kind
 from keyturn.kube.managed_fields import FieldManager
 from keyturn.kube.refs import Ref
+from keyturn.verdicts import KeyStatus, Verdict
+
+
+class Downtime(Enum):
+    """What to do with a workload whose restart would leave no Pod serving."""
+
+    REFUSE = auto()
+    ALLOW = auto()
+    # Restart it if it has opted in, and otherwise skip it, so that it keeps no other workload from the new value.
+    IF_OPTED_IN = auto()
 
 
 @dataclass(frozen=True, slots=True)
 class Options:
+    """The settings of a plan and of its delivery. Most are the flags of `apply`, under the same names."""
+
     adopt: bool = False
     prune: bool = False
     probe: bool = False
-    # "refresh" takes a workload that declares nothing to reread its mounted files.
+    # With "refresh", a workload that declares nothing is taken to reread its mounted files.
     mounts: str = "restart"
     restart: bool = True
     evict: bool = False
-    allow_downtime: bool = False
+    downtime: Downtime = Downtime.REFUSE
     # Patterns of workloads: NAME, KIND/NAME or NAMESPACE/KIND/NAME.
     only: tuple[str, ...] = ()
     skip: tuple[str, ...] = ()
-    # What to say of a workload that those leave out, where it was not the user who set them.
+    # The reason to give for a workload that those two leave out.
     why_left_out: str = "left out by --only or --skip"
+    # The user chose whom to restart, so the controller must not deliver the change to the rest.
+    manual: bool = False
     max_rollouts: int = 4
     timeout: float = 900
-    # The field manager whose keys count as one's own.
+    # The field manager that writes, and whose keys count as Keyturn's own.
     manager: FieldManager = FieldManager.APPLY
+    # The objects' owner will make the writes, and the plan only shows what follows. Ownership is then no obstacle.
+    written_by_owner: bool = False
 
-    @property
-    def is_bounded(self) -> bool:
-        return not self.restart or bool(self.only or self.skip)
-
-    def rereads(self, workload: Workload) -> bool:
-        return on_change(workload) == "refresh" or (on_change(workload) == "auto" and self.mounts == "refresh")
+    def rereads_files(self, workload: Workload) -> bool:
+        """Whether the workload's program takes up changed files by itself, so that a refresh is all it needs."""
+        declared = on_change(workload)
+        return declared == "refresh" or (declared == "auto" and self.mounts == "refresh")
 
     def leaves_out(self, workload: Ref) -> bool:
-        if any(matches(pattern, workload) for pattern in self.skip):
+        """Whether `only` or `skip` keeps the run away from this workload."""
+        if any(matches_workload(pattern, workload) for pattern in self.skip):
             return True
-        return bool(self.only) and not any(matches(pattern, workload) for pattern in self.only)
+        return bool(self.only) and not any(matches_workload(pattern, workload) for pattern in self.only)
 
 
-def matches(pattern: str, ref: Ref) -> bool:
+@dataclass(frozen=True, slots=True)
+class PlanScope:
+    """Which keys a run is about, and which verdicts on them call for action."""
+
+    objects: frozenset[Ref]
+    # Empty for all keys.
+    keys: frozenset[str] = frozenset()
+    # Whether doubt alone is a reason to act. Otherwise it is one only while the change's delivery is pending.
+    settles_doubt: bool = False
+    # Whether even a stale container is left alone, unless the delivery of the change that it missed is pending.
+    pending_only: bool = False
+
+    @property
+    def spans_namespaces(self) -> bool:
+        """Whether the objects are in more than one namespace, so that a report has to name each one's."""
+        return len({ref.namespace for ref in self.objects} - {""}) > 1
+
+    def needs_update(self, status: KeyStatus) -> bool:
+        """Whether the run should bring this container up to date."""
+        if status.is_debugger or status.likely_current or (self.pending_only and not status.change.pending):
+            return False
+        if status.verdict is Verdict.UNCONFIRMED:
+            # No restart would settle the doubt about a node's cache.
+            return not status.node_may_cache and (self.settles_doubt or status.change.pending)
+        return status.verdict is Verdict.STALE
+
+
+def matches_workload(pattern: str, ref: Ref) -> bool:
+    """Whether a pattern such as `api`, `deploy/api-*` or `shop/deployment/api` matches an object."""
     namespace, kind, name = ["*", "*", *pattern.lower().split("/", 2)][-3:]
     pairs = ((ref.namespace, namespace), (ref.kind.lower(), typed_kind(kind)), (ref.name, name))
-    return all(fnmatchcase(text, wanted) for text, wanted in pairs)
+    return all(fnmatchcase(actual, wanted) for actual, wanted in pairs)
+
+
+def workload_pattern(ref: Ref) -> str:
+    """Return the pattern that matches just this object."""
+    return f"{ref.namespace}/{ref.kind.lower()}/{ref.name}"
+
+
+def check_patterns(workloads: Iterable[Workload], options: Options) -> None:
+    """Raise InputError for a pattern that matches nothing. A mistyped --skip would restart what it was to spare."""
+    refs = [workload.ref for workload in workloads]
+    for pattern in (*options.only, *options.skip):
+        if not any(matches_workload(pattern, ref) for ref in refs):
+            raise InputError(f"no workload matches {pattern}; write NAME, KIND/NAME or NAMESPACE/KIND/NAME")

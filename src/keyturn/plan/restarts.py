@@ -7,7 +7,7 @@ as some Argo Rollouts are, has no stamp, and that time serves in its place.
 from collections.abc import Collection, Iterable
 from typing import TypeAlias
 
-from keyturn.history import Change, covers, same_restart
+from keyturn.history import Change, is_stamped, same_restart
 from keyturn.kube.kinds.rolling import RollingWorkload
 from keyturn.kube.kinds.workload import Workload
 from keyturn.kube.live_object import LiveObject
@@ -37,7 +37,7 @@ def was_restarted_for(workload: RollingWorkload, changes: ObjectChanges) -> bool
     """Whether the workload's last restart began after all of these changes."""
     if (restart_time := workload.restart_time) is not None:
         return all(restart_time >= change.latest for _, change in changes)
-    return all(live and covers(workload.template, RESTARTED_FOR, live, change) for live, change in changes)
+    return all(live and is_stamped(workload.template, RESTARTED_FOR, live, change) for live, change in changes)
 
 
 def who_reverted(workload: Workload) -> str:

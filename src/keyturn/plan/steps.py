@@ -1,104 +1,148 @@
-"""The least that each workload needs, decided from its containers' readings."""
+"""The least that each workload needs, decided from the verdicts on its containers.
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+A container that rereads a mounted file needs only a refresh. Any other needs a new Pod, by a rollout if the workload
+has one, and otherwise by eviction, which the user has to allow.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from keyturn.consumers import on_change
-from keyturn.history import came_after, covers
-from keyturn.kube.kinds.workload import Workload
+from keyturn.consumers import has_opted_in, on_change
+from keyturn.history import Histories, came_after, is_stamped
+from keyturn.kube.kinds import Workload
 from keyturn.kube.metadata import is_terminating
 from keyturn.kube.objects import Object
-from keyturn.kube.pods import Role, pull_secrets
+from keyturn.kube.pods import pull_secrets
 from keyturn.kube.refs import Ref
 from keyturn.kube.well_known import ON_CHANGE, RESTARTED_FOR
-from keyturn.plan.options import Options
+from keyturn.plan.options import Downtime, Options
 from keyturn.plan.restarts import needs_restart, rolling, who_reverted
-from keyturn.snapshot import Snapshot
-from keyturn.verdicts import Histories, KeyStatus
+from keyturn.snapshot import ClusterSnapshot
+from keyturn.verdicts import KeyStatus
 
 
 class Action(StrEnum):
+    """The most disturbing thing that a step does. Its files may be refreshed as well."""
+
     NONE = "none"
     REFRESH = "refresh"
     RESTART = "restart"
     # Follow a rollout that is already under way.
     WAIT = "wait"
     EVICT = "evict"
-    # Left as it is by choice: the user's, the workload's, or because it is a running Job.
+    # Leave it as it is by choice: the user's, the workload's, or because it is a running Job.
     SKIP = "skip"
-    # Left stale for want of a way to replace its Pods.
+    # Leave it behind for want of a way to replace its Pods.
     BLOCKED = "blocked"
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Step:
+    """What is to happen to one workload."""
+
     workload: Workload
     action: Action
-    # The readings that are behind.
-    due: list[KeyStatus] = field(default_factory=list)
+    # The reads that are behind.
+    to_update: Sequence[KeyStatus] = ()
     reason: str = ""
-    # The readings whose files are to be refreshed, whatever else happens.
-    refreshed: list[KeyStatus] = field(default_factory=list)
-    # Pods that a rollout replaces, or that are on their way out already.
-    leaving: list[Object] = field(default_factory=list, repr=False)
-    # Pods that only an eviction replaces.
-    held: list[Object] = field(default_factory=list, repr=False)
+    # The reads whose files are refreshed, whatever else happens.
+    to_refresh: Sequence[KeyStatus] = ()
+    # The Pods that a rollout replaces, or that are terminating already.
+    to_roll: Sequence[Object] = field(default=(), repr=False)
+    # The Pods that only an eviction would replace, and whether the user allows that.
+    to_evict: Sequence[Object] = field(default=(), repr=False)
     evicts: bool = False
+    # Why no Pod would be serving at some point.
     downtime: str | None = None
-    # A skip that no later run would take up.
+    # Whether this is a skip that no later run would take up.
     permanent: bool = False
 
     @property
     def disrupts(self) -> bool:
+        """Whether the step ends running Pods."""
         return self.action is Action.RESTART or self.evicts
 
     @property
+    def replaces_pods(self) -> bool:
+        """Whether the step starts or follows a rollout, or evicts."""
+        return self.action in (Action.RESTART, Action.WAIT, Action.EVICT)
+
+    @property
     def acts(self) -> bool:
-        return bool(self.refreshed) or self.action in (Action.RESTART, Action.WAIT, Action.EVICT)
+        """Whether there is anything to carry out."""
+        return bool(self.to_refresh) or self.replaces_pods
 
 
-def decide(workload: Workload, due: list[KeyStatus], snapshot: Snapshot, options: Options) -> Step:
+def plan_steps(
+    snapshot: ClusterSnapshot,
+    to_update: Iterable[KeyStatus],
+    changing: set[Ref],
+    histories: Histories,
+    options: Options,
+) -> list[Step]:
+    """Return a step for each workload that is behind, that is still restarting, or that names a `changing` object."""
+    by_workload: dict[int, list[KeyStatus]] = defaultdict(list)
+    for status in to_update:
+        by_workload[id(status.workload)].append(status)
+    pending = {ref for ref, changes in histories.items() if any(change.pending for change in changes.values())}
+    steps = []
+    for workload in snapshot.workloads:
+        if id(workload) in by_workload:
+            steps.append(update_step(workload, by_workload[id(workload)], snapshot, options))
+            continue
+        sources = snapshot.sources(workload)
+        step = idle_step(workload, pending & sources, histories, snapshot, options)
+        named = sources | pull_secrets(workload.template, workload.ref.namespace)
+        if step.action is not Action.NONE or not changing.isdisjoint(named):
+            steps.append(step)
+    return steps
+
+
+def update_step(
+    workload: Workload, to_update: Sequence[KeyStatus], snapshot: ClusterSnapshot, options: Options
+) -> Step:
+    """Return the step of a workload whose reads `to_update` are behind."""
     if on_change(workload) == "ignore":
-        return Step(workload, Action.SKIP, due, f"it is annotated {ON_CHANGE}: ignore", permanent=True)
+        return Step(workload, Action.SKIP, to_update, f"it is annotated {ON_CHANGE}: ignore", permanent=True)
     if workload.is_batch and snapshot.now is None:
-        return Step(workload, Action.NONE, due, "its next run reads the new value")
+        return Step(workload, Action.NONE, to_update, "its next run reads the new value")
     if workload.is_batch:
-        return Step(
-            workload,
-            Action.SKIP,
-            due,
-            "a running Job is never killed; its next run reads the new value",
-            permanent=True,
-        )
+        reason = "a running Job is never killed; its next run reads the new value"
+        return Step(workload, Action.SKIP, to_update, reason, permanent=True)
     if options.leaves_out(workload.ref):
-        return Step(workload, Action.SKIP, due, options.why_left_out)
-    if any(reading.cached for reading in due):
+        return Step(workload, Action.SKIP, to_update, options.why_left_out)
+    if any(status.node_may_cache for status in to_update):
         reason = "its node may keep serving an earlier immutable object of this name, even to new Pods; use a new name"
-        return Step(workload, Action.BLOCKED, due, reason)
-    if frozen := next((fault for reading in due if reading.rereads and (fault := reading.frozen_by)), None):
-        return Step(workload, Action.BLOCKED, due, f"the kubelet does not update its volume, as {frozen.message}")
-    refreshed = [
-        reading for reading in due if reading.container.follows(reading.read) and not is_terminating(reading.pod)
-    ]
-    step = Step(workload, Action.REFRESH, due, refreshed=refreshed)
-    pinned = [reading for reading in due if not reading.rereads or is_terminating(reading.pod)]
-    if pinned and not options.restart:
-        step.action, step.reason = Action.SKIP, "it needs a restart, and --no-restart is set"
-    elif pinned:
-        _plan_replacement(step, pinned, snapshot, options)
+        return Step(workload, Action.BLOCKED, to_update, reason)
+    if fault := next(filter(None, (status.volume_fault for status in to_update if status.rereads)), None):
+        return Step(workload, Action.BLOCKED, to_update, f"the kubelet does not update its volume, as {fault.message}")
+
+    # The kubelet no longer updates the files of a terminating Pod.
+    to_refresh = [each for each in to_update if each.container.follows(each.read) and not is_terminating(each.pod)]
+    need_new_pod = [each for each in to_update if not each.rereads or is_terminating(each.pod)]
+    step = Step(workload, Action.REFRESH, to_update, to_refresh=to_refresh)
+    if not need_new_pod:
+        return step
+    if not options.restart:
+        return replace(step, action=Action.SKIP, reason="it needs a restart, and --no-restart is set")
+    step = _with_new_pods(step, need_new_pod, snapshot, options)
+    needs_opt_in = step.downtime and options.downtime is Downtime.IF_OPTED_IN
+    if needs_opt_in and not any(consents_to_downtime(workload, each.object, snapshot) for each in need_new_pod):
+        return Step(workload, Action.SKIP, to_update, "it was not restarted")
     return step
 
 
-def idle(
-    workload: Workload, touched: Iterable[Ref], histories: Histories, snapshot: Snapshot, options: Options
+def idle_step(
+    workload: Workload, pending: Collection[Ref], histories: Histories, snapshot: ClusterSnapshot, options: Options
 ) -> Step:
-    """The step of a workload that names a changing object, and has no container that is behind."""
-    if _has_unfinished_rollout(workload, touched, histories, snapshot) and not options.leaves_out(workload.ref):
+    """Return the step of a workload with no container that is behind. `pending` are its objects under delivery."""
+    if _is_still_restarting(workload, pending, histories, snapshot) and not options.leaves_out(workload.ref):
         return Step(workload, Action.WAIT, reason="its last restart has not finished")
     if workload.is_batch:
         reason = "its next run reads the new value"
-    elif workload.references.isdisjoint(touched) and pull_secrets(workload.template, workload.ref.namespace):
+    elif not pending and pull_secrets(workload.template, workload.ref.namespace):
         reason = "a pull secret is read anew for each pull"
     elif not (workload.replicas if snapshot.now is None else workload.pods):
         reason = "it has no Pod"
@@ -107,56 +151,70 @@ def idle(
     return Step(workload, Action.NONE, reason=reason)
 
 
-def distinct_pods(readings: Iterable[KeyStatus]) -> list[Object]:
-    return list({id(reading.pod): reading.pod for reading in readings}.values())
+def consents_to_downtime(workload: Workload, ref: Ref, snapshot: ClusterSnapshot) -> bool:
+    """Whether a controller may take the workload down for a change of this object. Opting in is that consent."""
+    live = snapshot.objects.get(ref)
+    return has_opted_in(workload, ref, live.body if live else {}, snapshot.reloader)
 
 
-def is_debugger(reading: KeyStatus) -> bool:
-    """An ephemeral container is someone's debugging shell, which is no reason to restart a workload."""
-    return reading.container.role is Role.EPHEMERAL
+def distinct_pods(statuses: Iterable[KeyStatus]) -> list[Object]:
+    """Return the Pods of these statuses, each once."""
+    return list({id(status.pod): status.pod for status in statuses}.values())
 
 
-def _plan_replacement(step: Step, pinned: Sequence[KeyStatus], snapshot: Snapshot, options: Options) -> None:
-    workload = step.workload
-    changes = [(snapshot.objects.get(reading.read.source.object), reading.change) for reading in pinned]
-    to_roll = []
-    for pod in distinct_pods(pinned):
+def _with_new_pods(step: Step, statuses: Sequence[KeyStatus], snapshot: ClusterSnapshot, options: Options) -> Step:
+    """Return the step with the way in which the Pods of `statuses` get replaced."""
+    workload, roller = step.workload, rolling(step.workload)
+    changes = [(snapshot.objects.get(status.object), status.change) for status in statuses]
+    terminating, to_roll, to_evict, reason = [], [], [], ""
+    for pod in distinct_pods(statuses):
         if is_terminating(pod):
-            step.leaving.append(pod)
-        elif reason := workload.restart_obstacle(pod):
-            step.held.append(pod)
-            step.reason = reason
+            terminating.append(pod)
+        elif obstacle := workload.restart_obstacle(pod):
+            to_evict.append(pod)
+            reason = obstacle
         else:
             to_roll.append(pod)
-    last_stamp = snapshot.stamps.get(workload.ref)
-    was_stamped = last_stamp and all(stored and came_after(last_stamp, stored, change) for stored, change in changes)
-    roller = rolling(workload)
-    if roller and to_roll and was_stamped and needs_restart(roller, to_roll, changes):
-        step.held, step.reason, to_roll = step.held + to_roll, who_reverted(workload), []
-    step.leaving += to_roll
-    evictable = bool(step.held) and not workload.is_bare_pod
-    step.evicts = evictable and options.evict
-    if evictable and not options.evict:
-        step.reason += "; --evict replaces them one at a time, within disruption budgets"
-    if roller and to_roll and (snapshot.now is None or needs_restart(roller, to_roll, changes)):
-        step.action = Action.RESTART
-        step.downtime = roller.rollout_downtime()
-    elif step.held and not to_roll:
-        step.action = Action.EVICT if step.evicts else Action.BLOCKED
+
+    restarts = bool(roller and to_roll and (snapshot.now is None or needs_restart(roller, to_roll, changes)))
+    last_stamp = snapshot.state(workload.ref.namespace).last_restart(workload.ref)
+    if restarts and all(live and came_after(last_stamp, live, change) for live, change in changes):
+        # The controller has stamped the template for these very changes, and the stamp is gone.
+        to_roll, to_evict, reason, restarts = [], to_evict + to_roll, who_reverted(workload), False
+
+    can_evict = bool(to_evict) and not workload.is_bare_pod
+    evicts = can_evict and options.evict
+    if can_evict and not evicts:
+        reason += "; --evict replaces them one at a time, within disruption budgets"
+    if restarts:
+        action = Action.RESTART
+    elif to_evict and not to_roll:
+        action = Action.EVICT if evicts else Action.BLOCKED
     else:
-        step.action, step.reason = Action.WAIT, step.reason or "its Pods are already being replaced"
-    if step.evicts:
-        step.downtime = step.downtime or workload.eviction_downtime()
+        action, reason = Action.WAIT, reason or "its Pods are already being replaced"
+    downtime = roller.rollout_downtime() if roller and restarts else None
+    if evicts:
+        downtime = downtime or workload.eviction_downtime()
+    return replace(
+        step,
+        action=action,
+        reason=reason,
+        to_roll=terminating + to_roll,
+        to_evict=to_evict,
+        evicts=evicts,
+        downtime=downtime,
+    )
 
 
-def _has_unfinished_rollout(
-    workload: Workload, touched: Iterable[Ref], histories: Histories, snapshot: Snapshot
+def _is_still_restarting(
+    workload: Workload, pending: Collection[Ref], histories: Histories, snapshot: ClusterSnapshot
 ) -> bool:
-    if snapshot.now is None or not (roller := rolling(workload)) or roller.progress().is_complete:
+    """Whether a restart for a pending change has ended the old Pods, and has yet to bring up all the new ones."""
+    if not pending or snapshot.now is None or not (roller := rolling(workload)) or roller.progress().is_complete:
         return False
     return any(
-        change.pending and covers(workload.template, RESTARTED_FOR, stored, change)
-        for ref in touched
-        if (stored := snapshot.objects.get(ref))
+        change.pending and is_stamped(workload.template, RESTARTED_FOR, live, change)
+        for ref in pending
+        if (live := snapshot.objects.get(ref))
         for change in histories[ref].values()
     )

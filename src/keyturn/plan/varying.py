@@ -1,4 +1,7 @@
-"""Keys that a chart renders differently each time. To write them at each run would restart their readers."""
+"""Keys that a chart renders differently each time: random passwords, salted hashes and times.
+
+Writing them anew at each run would restart their readers for nothing, so the cluster's own value is kept.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,16 +14,16 @@ from keyturn.plan.desired import Desired
 from keyturn.values import Value
 
 
-def keeping_live(desired: Sequence[Desired], objects: Mapping[Ref, LiveObject | None]) -> list[Desired]:
-    """The same objects, with each varying key as it stands in the cluster, where that is as good as the new one."""
-    _refuse_halves([wanted for wanted in desired if wanted.document.varying], objects)
+def keep_varying_keys(desired: Sequence[Desired], objects: Mapping[Ref, LiveObject | None]) -> list[Desired]:
+    """Return the objects with each varying key as it stands in the cluster, where that is as good as the new one."""
+    _refuse_mismatched_keys([wanted for wanted in desired if wanted.document.varying], objects)
     return [
-        _keeping(wanted, live) if wanted.document.varying and (live := objects.get(wanted.ref)) else wanted
+        _with_live_keys(wanted, live) if wanted.document.varying and (live := objects.get(wanted.ref)) else wanted
         for wanted in desired
     ]
 
 
-def _keeping(wanted: Desired, live: LiveObject) -> Desired:
+def _with_live_keys(wanted: Desired, live: LiveObject) -> Desired:
     data, before = dict(wanted.contents.data), live.contents.data
     times: dict[str, Value] = {}
     for key, varying in wanted.document.varying.items():
@@ -41,8 +44,11 @@ def _keeping(wanted: Desired, live: LiveObject) -> Desired:
     return replace(wanted, contents=replace(wanted.contents, data=data))
 
 
-def _refuse_halves(desired: Sequence[Desired], objects: Mapping[Ref, LiveObject | None]) -> None:
-    """A new certificate would not be signed by the authority that is kept."""
+def _refuse_mismatched_keys(desired: Sequence[Desired], objects: Mapping[Ref, LiveObject | None]) -> None:
+    """Raise InputError if keys that the chart makes up together are partly there and partly missing.
+
+    A new certificate, for example, would not be signed by the authority that is kept.
+    """
     kept: dict[object, str] = {}
     new: dict[object, tuple[Desired, str]] = {}
     for wanted in desired:

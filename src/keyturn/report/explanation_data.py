@@ -96,7 +96,7 @@ def _reader(reader: Reader) -> Object:
         "via": reader.read.via,
         "into": reader.into,
         "action": step and step.action,
-        "refresh": bool(step and step.refreshed),
+        "refresh": bool(step and step.to_refresh),
         "downtime": bool(step and step.downtime),
         "reason": (step and need_reason(step)) or None,
         "leaks": reader.leaks,

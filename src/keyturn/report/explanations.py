@@ -12,7 +12,7 @@ from keyturn.explain.values import Shown
 from keyturn.explain.workload import ContainerView, FileItem, Item, WorkloadView
 from keyturn.kube.pods import Role
 from keyturn.plan import Action, Step
-from keyturn.report.readings import note_lines
+from keyturn.report.statuses import note_lines
 from keyturn.report.terminal import coloured, counted, listed, table
 
 # Longer values would push the other columns off the screen.
@@ -46,12 +46,12 @@ def workload_lines(view: WorkloadView, *, reveal: bool) -> list[str]:
 
 def need(step: Step) -> str:
     """The action, with the refresh that goes before a restart."""
-    return "refresh and restart" if step.refreshed and step.action is Action.RESTART else str(step.action)
+    return "refresh and restart" if step.to_refresh and step.action is Action.RESTART else str(step.action)
 
 
 def need_reason(step: Step) -> str:
     reasons = [step.reason, step.downtime and f"downtime, as {step.downtime}"]
-    if step.action is Action.RESTART and not all(reading.rereads for reading in step.refreshed):
+    if step.action is Action.RESTART and not all(reading.rereads for reading in step.to_refresh):
         reasons.insert(0, "it may read a file only once")
     return "; ".join(filter(None, reasons))
 

@@ -4,9 +4,10 @@ import re
 from collections import defaultdict
 
 from keyturn.explain.map import Map
-from keyturn.explain.readers import Reader, worst
+from keyturn.explain.readers import Reader
 from keyturn.report.explanations import need, via
 from keyturn.report.terminal import listed
+from keyturn.verdicts import worst_verdict
 
 # All else becomes an entity, so that no name can end a label or be read as HTML, Markdown or a directive.
 _SPECIAL = re.compile(r"[^A-Za-z0-9 ,./()-]")
@@ -40,7 +41,7 @@ def mermaid_lines(found: Map) -> list[str]:
             texts = [f"{listed(keys)} by {how}, on change {action}" for (how, action), keys in ways.items()]
             edges.append(f"{middle} -->|{_label(*texts or [listed(route.keys)])}| {node(*names)}")
     for container, readers in by_container.items():
-        verdict = worst(reader.verdict for reader in readers)
+        verdict = worst_verdict(reader.verdict for reader in readers)
         nodes.append(f"{node(*container)}({_label(*container, verdict or '')})" + (f":::{verdict}" if verdict else ""))
     return ["flowchart LR", *(f"  {line}" for line in (*dict.fromkeys(nodes), *edges, *_CLASSES))]
 

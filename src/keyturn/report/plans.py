@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from keyturn.kube.objects import Object
 from keyturn.plan import Action, Diff, Plan, Step, Verb
-from keyturn.report.readings import how, note_lines, outside_data, outside_notes
+from keyturn.report.statuses import how, note_lines, outside_data, outside_notes
 from keyturn.report.terminal import coloured, counted, listed, table
 
 _SIGNS = {Verb.CREATE: "+", Verb.UPDATE: "~", Verb.DELETE: "-", Verb.NONE: " "}
@@ -21,10 +21,10 @@ def plan_lines(plan: Plan) -> list[str]:
         qualify = plan.scope.spans_namespaces
         steps = sorted(plan.steps, key=lambda step: step.action is Action.NONE)
         lines += [*([""] if lines else []), *table([_step_row(step, qualify) for step in steps], "  ")]
-    lines += note_lines([*plan.notes, *outside_notes(plan.outside)])
+    lines += note_lines([*plan.notes, *outside_notes(plan.unmodelled)])
     if plan.refusals:
         lines.append("")
-        for message, location in plan.refusals:
+        for message, location, _ in plan.refusals:
             lines.append(f"{coloured('refused')}: {f'{location}: ' if location else ''}{message}")
     return lines
 
@@ -63,22 +63,22 @@ def plan_data(plan: Plan) -> Object:
         "workloads": [step_data(step) for step in plan.steps],
         "refusals": [
             {"file": location and location.file, "line": location and location.line, "message": message}
-            for message, location in plan.refusals
+            for message, location, _ in plan.refusals
         ],
-        "outside": outside_data(plan.outside),
+        "outside": outside_data(plan.unmodelled),
         "notes": list(dict.fromkeys(plan.notes)),
     }
 
 
 def step_data(step: Step) -> Object:
     reads = dict.fromkeys(
-        (r.container.name, str(r.read.source.object), r.read.source.key, r.read.via) for r in step.due
+        (r.container.name, str(r.read.source.object), r.read.source.key, r.read.via) for r in step.to_update
     )
     return {
         "namespace": step.workload.ref.namespace,
         "workload": str(step.workload.ref),
         "action": step.action,
-        "refresh": bool(step.refreshed),
+        "refresh": bool(step.to_refresh),
         "downtime": bool(step.downtime),
         "reason": step.reason or None,
         "reads": [dict(zip(("container", "object", "key", "via"), read, strict=True)) for read in reads],
@@ -104,10 +104,10 @@ def _diff_lines(found: Diff) -> Iterator[str]:
 
 def _step_row(step: Step, qualify: bool) -> list[str]:
     keys = defaultdict(list)
-    for reading in step.due:
+    for reading in step.to_update:
         keys[reading.read.source.object, how(reading)].append(reading.read.source.key)
     details = [f"{listed(names, 3)} of {ref} by {via}" for (ref, via), names in keys.items()]
-    if step.action is Action.RESTART and step.refreshed and not all(reading.rereads for reading in step.refreshed):
+    if step.action is Action.RESTART and step.to_refresh and not all(reading.rereads for reading in step.to_refresh):
         details.append("it may read a file only once")
     if step.reason:
         details.append(step.reason)

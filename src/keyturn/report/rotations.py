@@ -3,7 +3,7 @@
 from keyturn.kube.objects import Object
 from keyturn.report.outcomes import outcome_data
 from keyturn.report.plans import plan_data, plan_lines, summary
-from keyturn.report.readings import tally
+from keyturn.report.statuses import tally
 from keyturn.report.terminal import coloured, table
 from keyturn.rotation.holders import Holder
 from keyturn.rotation.journal import Step
@@ -42,7 +42,7 @@ def report_lines(report: Report) -> list[str]:
         lines += ["", *table([[r.step.workload.ref.qualified, coloured(r.state), r.detail] for r in left], "  ")]
     if report.error:
         lines += ["", f"{coloured('refused' if report.end is End.REFUSED else 'error')}: {report.error}"]
-    started = [reading for reading in last.readings if reading.start] if last else []
+    started = [reading for reading in last.statuses if reading.start] if last else []
     return [*lines, "", *_ending(report, f" {tally(started)}" if started else "")]
 
 

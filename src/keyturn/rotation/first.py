@@ -10,7 +10,7 @@ from keyturn.kube.metadata import has_condition, is_terminating
 from keyturn.kube.pods import restart_count
 from keyturn.kube.refs import Ref
 from keyturn.live import list_workloads
-from keyturn.plan import Action, Plan, Step, matches
+from keyturn.plan import Action, Plan, Step, matches_workload
 
 
 def pattern(ref: Ref) -> str:
@@ -23,7 +23,7 @@ def choose(plan: Plan, wanted: str) -> str:
     # One that is scaled to zero would try the value on nothing.
     steps = [step for step in steps if step.workload.replicas]
     if wanted:
-        steps = [step for step in steps if matches(wanted, step.workload.ref)]
+        steps = [step for step in steps if matches_workload(wanted, step.workload.ref)]
         if not steps:
             raise InputError(f"--first {wanted} matches no workload that this rotation restarts or refreshes")
 
@@ -34,7 +34,7 @@ def choose(plan: Plan, wanted: str) -> str:
             is_unwell,
             bool(step.downtime),
             not step.disrupts,
-            bool(step.held),
+            bool(step.to_evict),
             workload.ref.kind != "Deployment",
             workload.replicas,
         )

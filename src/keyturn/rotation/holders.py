@@ -71,8 +71,8 @@ def _copying(copies: Copies, request: Request) -> Iterator[Holder]:
 
 
 def _behind(plan: Plan, ref: Ref, is_target: bool, *, doubt: bool) -> Iterator[Holder]:
-    obstacles = {step.workload.ref: step.reason for step in plan.steps if step.due}
-    for reading in plan.readings:
+    obstacles = {step.workload.ref: step.reason for step in plan.steps if step.to_update}
+    for reading in plan.statuses:
         if reading.verdict is Verdict.STALE or (doubt and reading.verdict is Verdict.UNCONFIRMED):
             why = obstacles.get(reading.workload.ref) or reading.reason
             if reading.rereads and is_terminating(reading.pod):

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 from keyturn.cluster.client import Client
 from keyturn.cluster.errors import Denied
+from keyturn.delivery import check_permissions
 from keyturn.errors import InputError, KeyturnError
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.resources import LEASE, SECRET
-from keyturn.live import check_permissions
-from keyturn.plan import Plan, Refusal, check_patterns, other_owner
+from keyturn.plan import Plan, check_patterns, other_owner
 from keyturn.render.provenance import Origin, read_origins
 from keyturn.rotation import first, secret, syncs, templates
 from keyturn.rotation.copies import find_copies
@@ -82,10 +82,10 @@ async def propose(client: Client, request: Request) -> Proposal:
         plan = await secret.plan_delivery(client, ref, state.keys, options)
     else:
         plan = await secret.plan_write(client, request, values, options, by_sync=bool(sync))
-    if not journal.is_open and any(reading.verdict is Verdict.STALE for reading in plan.readings):
+    if not journal.is_open and any(reading.verdict is Verdict.STALE for reading in plan.statuses):
         refusals.append(f"{ref} has this value already, and some containers do not; run `keyturn refresh {ref}`")
-    plan.refusals += map(Refusal, refusals)
-    check_patterns(plan.snapshot, options)
+    plan = plan.with_remarks(refusals)
+    check_patterns(plan.snapshot.workloads, options)
     proposal = Proposal(request, journal, plan, resumes, sync)
     if not proposal.has_work or plan.refusals:
         return proposal
@@ -95,8 +95,9 @@ async def propose(client: Client, request: Request) -> Proposal:
     copies.remember(journal)
     if not proposal.revokes:
         places = copies.keys | copies.literals
-        plan.notes += [f"{each.qualified} has a copy in {', '.join(names)}" for each, names in places.items()]
-    plan.notes += filter(None, [copies.unseen])
+        notes = [f"{each.qualified} has a copy in {', '.join(names)}" for each, names in places.items()]
+        plan = plan.with_remarks(notes=notes)
+    proposal.plan = plan.with_remarks(notes=filter(None, [copies.unseen]))
     proposal.holders = foreseen(plan, copies, request, state.kv)
     await _check_rights(client, proposal)
     return proposal

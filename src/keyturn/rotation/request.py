@@ -8,7 +8,7 @@ from typing import TypeAlias, TypeVar
 from keyturn.errors import KeyturnError
 from keyturn.kube.objects import Object
 from keyturn.kube.refs import Ref
-from keyturn.plan import Options, matches
+from keyturn.plan import Options, matches_workload
 from keyturn.stores.store import Store
 from keyturn.stores.vault.place import Place, opened
 from keyturn.values import Value
@@ -69,7 +69,7 @@ class Request:
     keeper: Keeper | None = None
 
     def vouches_for(self, ref: Ref) -> bool:
-        return any(matches(pattern, ref) for pattern in self.vouched)
+        return any(matches_workload(pattern, ref) for pattern in self.vouched)
 
     async def in_vault(self, path: str, work: Callable[[Place], _T]) -> _T:
         def call() -> _T:

@@ -7,9 +7,9 @@ from functools import partial
 
 from keyturn.cluster.client import Client
 from keyturn.cluster.errors import ApiError
-from keyturn.delivery import Outcome, Progress, StepState, execute
+from keyturn.delivery import Outcome, Progress, StepState, apply_plan
 from keyturn.errors import InputError, KeyturnError
-from keyturn.plan import Action, Options, Plan, matches
+from keyturn.plan import Action, Options, Plan, matches_workload
 from keyturn.render.provenance import Origin
 from keyturn.rotation import dynamic, first, secret, syncs
 from keyturn.rotation.copies import remembered
@@ -183,7 +183,7 @@ class _Run:
         sync = self._proposal.sync
         plan = partial(secret.plan_write, client, self._request, journal.incoming, by_sync=bool(sync))
         # No workload yet, so that the first one's failure is told from a failed write.
-        options = replace(self._request.options, probe=False, skip=("*",))
+        options = replace(self._request.options, probe=False, skip=("*",), manual=True)
         made = self._allowed(await plan(options))
         if state.kv:
             before, after = (
@@ -196,7 +196,7 @@ class _Run:
         if sync and live:
             await syncs.follow(client, made, live, journal.incoming, self._progress)
         elif made.writes:
-            outcome = await execute(client, made, lambda ref, text: None if ref else self._say(text))
+            outcome = await apply_plan(client, made, lambda ref, text: None if ref else self._say(text))
             if outcome.error:
                 raise outcome.error
         state.arrived |= not state.back
@@ -214,14 +214,16 @@ class _Run:
             return
         if outcome.error:
             raise outcome.error
-        result = next((each for each in outcome.results if matches(state.first, each.step.workload.ref)), None)
+        result = next((each for each in outcome.results if matches_workload(state.first, each.step.workload.ref)), None)
         if result and result.state is StepState.FAILED:
             self._go_back(f"{result.step.workload.ref} failed: {result.detail}")
         elif result and result.state not in (StepState.DONE, StepState.SKIPPED) and not self._request.keeper:
             raise Stopped(f"{result.step.workload.ref} goes first, and has not moved: {result.detail}")
         elif not result or result.step.action is Action.REFRESH:
             for workload in outcome.plan.snapshot.workloads:
-                if matches(state.first, workload.ref) and (trouble := await first.soak(self._client, workload)):
+                if matches_workload(state.first, workload.ref) and (
+                    trouble := await first.soak(self._client, workload)
+                ):
                     self._go_back(f"{workload.ref} failed: {trouble}")
 
     async def _deliver(self) -> None:
@@ -276,7 +278,7 @@ class _Run:
         if unseen and not state.back:
             options = replace(options, skip=(*options.skip, *unseen), why_left_out="not in the confirmed plan")
             plan = await secret.plan_delivery(self._client, self._ref, keys, options)
-        outcome = await execute(self._client, self._allowed(plan), self._progress)
+        outcome = await apply_plan(self._client, self._allowed(plan), self._progress)
         self._report.deliveries.append(outcome)
         return outcome
 

@@ -2,17 +2,16 @@
 
 from base64 import b64encode
 from collections.abc import Collection
+from dataclasses import replace
 
 from keyturn.cluster.client import Client
-from keyturn.errors import Location
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.metadata import annotations
 from keyturn.kube.objects import Object
 from keyturn.kube.refs import Ref
 from keyturn.kube.well_known import RELOADER_IGNORE, ROTATING
-from keyturn.live import observe, read_objects, read_snapshot
-from keyturn.manifests.document import Document
-from keyturn.plan import Options, Plan, PlanScope, desired_objects, draft, finish, is_rotating
+from keyturn.live import plan_live, read_objects, read_snapshot
+from keyturn.plan import Options, Plan, PlanScope, desired_object, is_rotating
 from keyturn.render import provenance
 from keyturn.rotation.journal import MANAGER, journal_ref
 from keyturn.rotation.request import Request, Values
@@ -45,24 +44,15 @@ async def plan_write(
         body["type"] = keeper.type
     if origin and any(each.path == origin.path for each in provenance.read_origins(body)):
         body = provenance.with_origins(body, [origin])
-    desired = desired_objects([Document(body, Location(str(ref)))], ref.namespace)
-    plan = draft(snapshot, PlanScope(frozenset({ref}), frozenset(values)), options, desired)
-    if by_sync and live and not live.immutable:
-        found = plan.diffs[0]
-        found.refusals, found.adopted, found.strips_last_applied = [], [], False
-    await observe(client, plan)
-    finish(plan)
-    plan.refusals = [refusal._replace(location=None) for refusal in plan.refusals]
-    return plan
+    options = replace(options, written_by_owner=by_sync)
+    scope = PlanScope(frozenset({ref}), frozenset(values))
+    return await plan_live(client, snapshot, scope, options, [desired_object(body)])
 
 
 async def plan_delivery(client: Client, ref: Ref, keys: Collection[str], options: Options) -> Plan:
     """For what the Secret holds now. Any doubt is settled, as it would hold back the revocation."""
-    plan = draft(
-        await read_snapshot(client, {ref}), PlanScope(frozenset({ref}), frozenset(keys), settles_doubt=True), options
-    )
-    await observe(client, plan)
-    return finish(plan)
+    scope = PlanScope(frozenset({ref}), frozenset(keys), settles_doubt=True)
+    return await plan_live(client, await read_snapshot(client, {ref}), scope, options)
 
 
 async def hold(client: Client, stored: LiveObject | None, *, on: bool) -> None:

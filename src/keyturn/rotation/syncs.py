@@ -9,7 +9,7 @@ from contextlib import suppress
 from keyturn.cluster.client import Client
 from keyturn.cluster.discovery import Discovery
 from keyturn.cluster.errors import ApiError, Conflict
-from keyturn.delivery import Progress, Writer
+from keyturn.delivery import ObjectWriter, Progress
 from keyturn.history import Change
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.metadata import controller_of
@@ -88,7 +88,7 @@ async def _record(client: Client, plan: Plan, found: LiveObject, unchanged_at: f
     """We saw when it changed, and from what. With that on record, going back spares those who never moved."""
     before = plan.snapshot.history(found.ref)
     change = Change(unchanged_at, client.clock.now() + 1, found.version, pending=True)
-    after = plan.diffs[0].history_after(before, change, plan.snapshot.fingerprint_key(found.ref.namespace))
+    after = plan.diffs[0].history_after(before, change, plan.snapshot.state(found.ref.namespace).fingerprint_key)
     earlier = plan.diffs[0].live.contents.data if plan.diffs[0].live else {}
     # A template may have put the value in other keys too.
     after |= {
@@ -97,4 +97,4 @@ async def _record(client: Client, plan: Plan, found: LiveObject, unchanged_at: f
         if earlier.get(key) != value and key not in plan.diffs[0].changed
     }
     with suppress(Conflict):
-        await Writer(client, plan).mark(found, after)
+        await ObjectWriter(client, plan).rewrite_record(found, after)

@@ -12,7 +12,7 @@ from keyturn.kube.refs import ref_of
 from keyturn.manifests.document import Varying
 from keyturn.manifests.reader import read_documents
 from keyturn.plan.desired import desired_objects
-from keyturn.plan.varying import keeping_live
+from keyturn.plan.varying import keep_varying_keys
 from keyturn.policy.lookups import InMemoryCluster
 from keyturn.policy.objects import as_stored
 from keyturn.policy.simulate.simulation import apply_policies
@@ -113,7 +113,9 @@ def of_a_chart(loaded, body, cause, live):
     (document,) = read_documents(yaml.safe_dump(body), "chart")
     documents = [replace(document, varying={"host": Varying(cause)})]
     (result,) = apply_policies(loaded, documents, cluster=InMemoryCluster(live), live=True).documents
-    (wanted,) = keeping_live(desired_objects([result], "app"), {ref_of(it): LiveObject(ref_of(it), it) for it in live})
+    (wanted,) = keep_varying_keys(
+        desired_objects([result], "app"), {ref_of(it): LiveObject(ref_of(it), it) for it in live}
+    )
     return result.body | {"data": {key: encoded(value.reveal()) for key, value in wanted.contents.data.items()}}
 
 

@@ -12,8 +12,7 @@ from keyturn.cli.flags.cluster import Target, cluster_flags
 from keyturn.cli.flags.common import output, verbose
 from keyturn.cli.flags.inputs import read, reading_flags
 from keyturn.cli.parallel import Share, in_shares
-from keyturn.errors import InputError, KeyturnError, Location
-from keyturn.kube.refs import core_ref
+from keyturn.errors import KeyturnError, Location
 from keyturn.render.pipeline import RenderOptions
 from keyturn.report.terminal import coloured, echo, echo_json, table
 
@@ -114,14 +113,13 @@ def _of_inputs(inputs: Sequence[str], reading: RenderOptions, target: Target, re
 
 
 def _of_cluster(target: Target, all_namespaces: bool) -> "Scope":
-    from keyturn.live import audit, read_objects
+    from keyturn.live import read_for_check, require_namespace
 
     with target.connect() as session:
-        scope = session.run(audit(session.client, "" if all_namespaces else session.namespace))
+        scope = session.run(read_for_check(session.client, "" if all_namespaces else session.namespace))
         # Lists of a mistyped namespace are empty, which would pass for clean.
-        doubtful = [] if scope.workloads or all_namespaces else [core_ref("Namespace", "", session.namespace)]
-        if None in session.run(read_objects(session.client, doubtful)).values():
-            raise InputError(f"there is no namespace {session.namespace}")
+        if not scope.workloads and not all_namespaces:
+            session.run(require_namespace(session.client, session.namespace))
         return scope
 
 

@@ -9,19 +9,19 @@ from keyturn.cli.exits import CLEAN
 from keyturn.cli.flags.cluster import Target, cluster_flags, current_timings
 from keyturn.cli.flags.common import group, switch
 from keyturn.cli.flags.delivery import duration
-from keyturn.cli.flags.reload import comma_lists, reload_flags
+from keyturn.cli.flags.reload import ReloadFlags, comma_lists, reload_flags
 from keyturn.cli.flags.sync import Syncing, sync_flags
 from keyturn.errors import InputError
 from keyturn.kube.refs import is_name, is_namespace
 
 if TYPE_CHECKING:
-    from keyturn.controller.framework.manager import Feature, NamespaceFilter
+    from keyturn.controller.framework import Feature, NamespaceFilter
 
 
-def _territory(
+def _namespace_filter(
     namespaces: tuple[str, ...], namespaces_to_ignore: tuple[str, ...], namespace_selector: tuple[str, ...]
 ) -> "NamespaceFilter":
-    from keyturn.controller.framework.manager import NamespaceFilter
+    from keyturn.controller.framework import NamespaceFilter
     from keyturn.kube.selectors import LabelSelector
 
     named, ignored = comma_lists(namespaces), comma_lists(namespaces_to_ignore)
@@ -39,9 +39,9 @@ def address(text: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-_territory_flags = group(
-    "territory",
-    _territory,
+_namespace_filter_flags = group(
+    "namespace_filter",
+    _namespace_filter,
     click.Option(["--namespaces"], multiple=True, metavar="A,B", help="Work only in these. [default: -n, or all]"),
     click.Option(["--namespaces-to-ignore"], multiple=True, metavar="A,B", help="Never work in these."),
     click.Option(["--namespace-selector"], multiple=True, metavar="SELECTOR", help="Work only in those so labelled."),
@@ -64,7 +64,7 @@ _election_flags = group(
 
 
 @click.command()
-@_territory_flags
+@_namespace_filter_flags
 @reload_flags
 @sync_flags
 @_election_flags
@@ -72,8 +72,8 @@ _election_flags = group(
 @cluster_flags
 @click.option("-v", "--verbose", is_flag=True, help="Log each call, never its content.")
 def controller(
-    territory: "NamespaceFilter",
-    reloading: "Feature | None",
+    namespace_filter: "NamespaceFilter",
+    reloading: ReloadFlags,
     syncing: Syncing,
     election: dict[str, str] | None,
     listen: tuple[str, int] | None,
@@ -92,18 +92,19 @@ def controller(
     from dataclasses import replace
 
     from keyturn.cluster.connection import connect
-    from keyturn.controller.framework.process import Election, Settings, run
+    from keyturn.controller.framework import Election, ManagerSettings, ProcessSettings, run_controller
     from keyturn.report.logs import log_as_json
 
-    features: list[Feature] = [reloading] if reloading else []
+    features: list[Feature] = [reloading.feature] if reloading.feature else []
     connection = connect(target.kubeconfig, target.context)
     features += syncing.features(target.namespace or connection.namespace)
-    if target.namespace and not territory.namespaces:
-        territory = replace(territory, namespaces=frozenset([target.namespace]))
-    settings = Settings(territory, current_timings(), listen=listen)
+    if target.namespace and not namespace_filter.namespaces:
+        namespace_filter = replace(namespace_filter, namespaces=frozenset([target.namespace]))
+    shared = ManagerSettings(namespace_filter, reloading.reloader, reloading.max_rollouts)
+    settings = ProcessSettings(shared, current_timings(), listen=listen)
     if election:
         namespace = election["lease_namespace"] or target.namespace or connection.namespace
-        name = election["lease_name"] or _lease_name(territory)
+        name = election["lease_name"] or _lease_name(namespace_filter)
         if not (is_namespace(namespace) and is_name(name)):
             raise InputError("--lease-name and --lease-namespace must be Kubernetes names")
         settings = replace(settings, election=Election(namespace, name, float(election["lease_duration"])))
@@ -111,11 +112,11 @@ def controller(
     # A process that lasts needs its garbage collected at the usual pace.
     gc.freeze()
     gc.set_threshold(2000, 10, 10)
-    asyncio.run(run(connection, settings, features))
+    asyncio.run(run_controller(connection, settings, features))
     return CLEAN
 
 
-def _lease_name(territory: "NamespaceFilter") -> str:
+def _lease_name(namespace_filter: "NamespaceFilter") -> str:
     """Controllers that split a cluster between them must not wait for each other."""
-    digest = hashlib.sha256(",".join(sorted(territory.namespaces)).encode()).hexdigest()[:8]
-    return f"keyturn-controller-{digest}" if territory.namespaces else "keyturn-controller"
+    digest = hashlib.sha256(",".join(sorted(namespace_filter.namespaces)).encode()).hexdigest()[:8]
+    return f"keyturn-controller-{digest}" if namespace_filter.namespaces else "keyturn-controller"

@@ -156,7 +156,7 @@ def _show(made: "Plan", session: Session | None, output: str, *, err: bool = Fal
 
 
 def _carry_out(made: "Plan", session: Session, output: str, *, yes: bool, strict: bool) -> int:
-    from keyturn.delivery import execute
+    from keyturn.delivery import apply_plan
     from keyturn.report.outcomes import outcome_data, outcome_lines
 
     if made.refusals:
@@ -168,7 +168,7 @@ def _carry_out(made: "Plan", session: Session, output: str, *, yes: bool, strict
     if asks and not agrees():
         return FAILED
     progress = timed_progress(qualify=made.scope.spans_namespaces)
-    outcome = session.run(execute(session.client, made, progress))
+    outcome = session.run(apply_plan(session.client, made, progress))
     if output == "json":
         echo_json(outcome_data(outcome))
     else:

@@ -41,7 +41,7 @@ def status(
       keyturn status -A -o html > status.html
     """
     from keyturn.live import read_status
-    from keyturn.report.readings import outside_notes, status_data, status_lines
+    from keyturn.report.statuses import outside_notes, status_data, status_lines
 
     with target.connect() as session:
         namespace = "" if all_namespaces else session.namespace
@@ -51,7 +51,7 @@ def status(
             from keyturn.live import read_objects
 
             # Read again for their keys and store paths, which a status does not keep.
-            shown = found.objects if ref else {reading.read.source.object for reading in found.readings}
+            shown = found.objects if ref else {reading.read.source.object for reading in found.statuses}
             objects = session.run(read_objects(session.client, shown))
     if output == "json":
         echo_json(status_data(found))
@@ -60,7 +60,7 @@ def status(
         from keyturn.report.page import echo_page
 
         title = ref.qualified if ref else f"namespace {namespace}" if namespace else "all namespaces"
-        echo_page(status_map(title, found, objects, [*found.notes, *outside_notes(found.outside)]))
+        echo_page(status_map(title, found, objects, [*found.notes, *outside_notes(found.unmodelled)]))
     else:
         echo(status_lines(found, probed=options.probe))
     return CLEAN if (found.beyond_doubt if strict else not found.is_stale) else FAILED

@@ -23,10 +23,15 @@ def duration(text: str) -> float:
     return seconds
 
 
-def _options(no_restart: bool = False, **others: Any) -> "Options":
-    from keyturn.plan import Options
+def _options(no_restart: bool = False, allow_downtime: bool = False, **others: Any) -> "Options":
+    from keyturn.plan import Downtime, Options
 
-    return Options(restart=not no_restart, **others)
+    return Options(
+        restart=not no_restart,
+        downtime=Downtime.ALLOW if allow_downtime else Downtime.REFUSE,
+        manual=bool(no_restart or others.get("only") or others.get("skip")),
+        **others,
+    )
 
 
 WORKLOAD = "[[NAMESPACE/]KIND/]NAME"

@@ -1,7 +1,7 @@
 """The controller's flags for reloading. Those that Reloader has keep its names."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -10,8 +10,8 @@ from keyturn.cli.flags.delivery import duration, pause
 from keyturn.errors import InputError
 
 if TYPE_CHECKING:
-    from keyturn.consumers import AnnotationNames
-    from keyturn.controller.framework.manager import Feature
+    from keyturn.consumers import AnnotationNames, ReloaderSettings
+    from keyturn.controller.framework import Feature
 
 _RENAMED = (
     "auto",
@@ -40,6 +40,7 @@ def _names(flags: dict[str, Any]) -> "AnnotationNames":
         search=flags["auto_search_annotation"] or usual.search,
         match=flags["search_match_annotation"] or usual.match,
         ignore=flags["ignore_annotation"] or usual.ignore,
+        pause_period=flags["pause_deployment_annotation"] or usual.pause_period,
         reload={kind: flags[f"{kind.lower()}_annotation"] or name for kind, name in usual.reload.items()},
         typed_auto={kind: flags[f"{kind.lower()}_auto_annotation"] or name for kind, name in usual.typed_auto.items()},
     )
@@ -52,16 +53,21 @@ def _words(flags: dict[str, Any], name: str, *allowed: str) -> frozenset[str]:
     return words
 
 
-def _feature(**flags: Any) -> "Feature | None":
-    from keyturn.consumers import Reloader
-    from keyturn.controller.framework.manager import Manager
-    from keyturn.controller.reload.feature import Reloading
-    from keyturn.controller.reload.pace import PAUSE_PERIOD, RestartTiming
-    from keyturn.controller.reload.windows import Windows
-    from keyturn.kube.selectors import LabelSelector
-    from keyturn.plan import Options
+class ReloadFlags(NamedTuple):
+    """The feature, unless it is switched off, and the settings that the other features share with it."""
 
-    reloader = Reloader(
+    feature: "Feature | None"
+    reloader: "ReloaderSettings"
+    max_rollouts: int
+
+
+def _read_flags(**flags: Any) -> ReloadFlags:
+    from keyturn.consumers import ReloaderSettings
+    from keyturn.controller.reload import RestartTiming, Windows, reloading
+    from keyturn.kube.selectors import LabelSelector
+    from keyturn.plan import Downtime, Options
+
+    reloader = ReloaderSettings(
         auto_reload_all=flags["auto_reload_all"],
         resource_label_selector=LabelSelector.parse(",".join(filter(None, flags["resource_label_selector"]))),
         resources_to_ignore=_words(flags, "resources_to_ignore", "secrets", "configmaps"),
@@ -70,19 +76,11 @@ def _feature(**flags: Any) -> "Feature | None":
     )
     if len(reloader.resources_to_ignore) > 1:
         raise InputError("--resources-to-ignore leaves nothing to watch; to turn reloading off, give --no-reload")
-    options = Options(
-        evict=flags["evict"],
-        allow_downtime=True,
-        max_rollouts=flags["max_rollouts"],
-        timeout=flags["rollout_timeout"],
-    )
-    windows = Windows.parse(flags["restart_window"])
-    pace = RestartTiming(options, flags["fold"], windows, flags["pause_deployment_annotation"] or PAUSE_PERIOD)
-
-    def install(manager: Manager) -> None:
-        Reloading(manager, reloader, pace, argo_rollouts=not flags["no_argo_rollouts"])
-
-    return None if flags["no_reload"] else install
+    # Only workloads that have opted in are planned for, and opting in is consent to downtime.
+    options = Options(evict=flags["evict"], downtime=Downtime.ALLOW, timeout=flags["rollout_timeout"])
+    timing = RestartTiming(flags["fold"], Windows.parse(flags["restart_window"]))
+    feature = None if flags["no_reload"] else reloading(options, timing, custom_kinds=not flags["no_argo_rollouts"])
+    return ReloadFlags(feature, reloader, flags["max_rollouts"])
 
 
 def _with_default(name: str, default: object, kind: Any, metavar: str, text: str) -> click.Option:
@@ -91,7 +89,7 @@ def _with_default(name: str, default: object, kind: Any, metavar: str, text: str
 
 reload_flags = group(
     "reloading",
-    _feature,
+    _read_flags,
     _with_default("--fold", "5s", pause, "DURATION", "How long a restart waits for further changes."),
     _with_default("--max-rollouts", 4, click.IntRange(1), "N", "How many may run at once."),
     _with_default("--rollout-timeout", "15m", duration, "DURATION", "A rollout that takes longer has failed."),

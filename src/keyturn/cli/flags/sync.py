@@ -12,7 +12,7 @@ from keyturn.errors import InputError
 from keyturn.kube.refs import is_namespace
 
 if TYPE_CHECKING:
-    from keyturn.controller.framework.manager import Feature
+    from keyturn.controller.framework import Feature
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""What the controller did or cannot do, as an Event on the object and a line in the log."""
+"""Telling users what the controller did or cannot do, as an Event on the object and as a line in the log."""
 
 import asyncio
 import logging
@@ -22,7 +22,9 @@ _MAX_MESSAGE = 1000
 log = logging.getLogger(__name__)
 
 
-class Events:
+class EventRecorder:
+    """Queues Events and sends them in the background, so that reporting never holds up a delivery."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._waiting: asyncio.Queue[Object] = asyncio.Queue(_MAX_WAITING)
@@ -31,15 +33,15 @@ class Events:
         self._failure = ""
 
     def normal(self, about: Object, reason: str, message: str) -> None:
-        """`about` needs `kind` and `metadata`, and `apiVersion` unless `client.permission` knows the kind.
+        """Record an Event of type Normal on an object, of which `apiVersion`, `kind` and `metadata` are needed.
 
-        Returns at once. `message` is printed, so it holds no value and no foreign text.
+        Anyone who may read Events sees `message`, so it must hold no value and no text from another program.
         """
         self._warned.pop(about["metadata"]["uid"], None)
         self._tell(about, "Normal", reason, message)
 
     def warning(self, about: Object, reason: str, message: str) -> None:
-        """As `normal`, but dropped if it repeats the object's last Event, so a reconciler may say it on every run."""
+        """Record a Warning. One that repeats the object's last Event is dropped, so it may be given on every run."""
         now, uid = time.monotonic(), about["metadata"]["uid"]
         while self._warned and now - self._warned[oldest := next(iter(self._warned))][1] > _REPEAT_SECONDS:
             del self._warned[oldest]
@@ -49,6 +51,7 @@ class Events:
             self._tell(about, "Warning", reason, message)
 
     async def run(self) -> None:
+        """Send the queued Events until cancelled. One that the server refuses is logged and dropped."""
         while True:
             event = await self._waiting.get()
             try:

@@ -1,6 +1,7 @@
-"""What features plug into: shared caches, reconcilers and Events, for one term as the leader.
+"""The `Manager`, which holds what the features share for as long as this process is the leader.
 
-A feature is a function that takes the Manager. It is called anew for each term, so it keeps nothing in between:
+A feature is a function that takes the Manager. It is called again each time that the process becomes the leader, so it
+must keep nothing in between:
 
     def install(manager: Manager) -> None:
         things = manager.cache(Watched(Resource("example.com/v1", "Thing", "things", True), optional=True))
@@ -18,8 +19,10 @@ from typing import Any, TypeAlias
 
 from keyturn.cluster.cache import Cache, Watched
 from keyturn.cluster.client import Client
-from keyturn.controller.framework.events import Events
+from keyturn.consumers import ReloaderSettings
+from keyturn.controller.framework.events import EventRecorder
 from keyturn.controller.framework.queue import Key, Queue, Reconcile
+from keyturn.delivery import RolloutScheduler
 from keyturn.kube.metadata import labels
 from keyturn.kube.objects import Object
 from keyturn.kube.refs import Ref, ref_of
@@ -43,25 +46,41 @@ class NamespaceFilter:
     selector: LabelSelector = field(default_factory=LabelSelector)
 
 
+@dataclass(frozen=True, slots=True)
+class ManagerSettings:
+    """The settings that hold for all features alike."""
+
+    namespace_filter: NamespaceFilter = field(default_factory=NamespaceFilter)
+    # How Reloader's annotations are read, which decides who has opted in.
+    reloader: ReloaderSettings = field(default_factory=ReloaderSettings)
+    max_rollouts: int = 4
+
+
 class Manager:
-    def __init__(self, client: Client, territory: NamespaceFilter) -> None:
+    """Runs the caches, reconcilers and background jobs of all features, and cancels them together."""
+
+    def __init__(self, client: Client, settings: ManagerSettings) -> None:
         self.client = client
-        self.territory = territory
-        self.events = Events(client)
+        self.namespace_filter = settings.namespace_filter
+        self.reloader = settings.reloader
+        # Every rollout that any feature starts goes through this one scheduler.
+        self.scheduler = RolloutScheduler(settings.max_rollouts)
+        self.events = EventRecorder(client)
         # Set once the caches are filled and the reconcilers run.
         self.started = asyncio.Event()
         self._caches: dict[tuple[Watched, frozenset[str]], Cache] = {}
         self._jobs: list[Callable[[], Coroutine[Any, Any, None]]] = [self.events.run]
         self._tasks = asyncio.TaskGroup()
         self._is_running = False
-        self._namespaces = self.cache(NAMESPACES) if territory.selector.terms else None
+        self._namespaces = self.cache(NAMESPACES) if self.namespace_filter.selector.terms else None
 
     def cache(self, watched: Watched, namespaces: frozenset[str] | None = None) -> Cache:
-        """Shared by all who ask for the same, and of the territory's namespaces unless others are named.
+        """Return the cache of a kind, in the controller's namespaces unless others are named. Features share it.
 
-        Reconcilers start once it is filled. One that is first asked for later starts at once: await its `synced`.
+        Reconcilers start once all caches are filled. A cache that is first asked for after that starts at once, and
+        the caller must await its `synced`.
         """
-        key = watched, self.territory.namespaces if namespaces is None else namespaces
+        key = watched, self.namespace_filter.namespaces if namespaces is None else namespaces
         if key not in self._caches:
             self._caches[key] = Cache(self.client, *key)
             if self._is_running:
@@ -69,19 +88,20 @@ class Manager:
         return self._caches[key]
 
     def covers(self, namespace: str) -> bool:
-        """Whether the controller may act there now. A cache can hold objects of other namespaces too."""
-        territory = self.territory
-        if namespace in territory.ignored or (territory.namespaces and namespace not in territory.namespaces):
+        """Whether the controller may act in this namespace now. A cache can hold objects of other namespaces too."""
+        allowed = self.namespace_filter
+        if namespace in allowed.ignored or (allowed.namespaces and namespace not in allowed.namespaces):
             return False
         if self._namespaces is None:
             return True
         found = self._namespaces.get("", namespace)
-        return found is not None and territory.selector.selects(labels(found))
+        return found is not None and allowed.selector.selects(labels(found))
 
     def on_change(self, cache: Cache, handler: Callable[[Ref, Object | None, Object | None], None]) -> None:
         """Call `handler(ref, old, new)` for each change, and with `old is new` when the namespace's labels change.
 
-        Objects outside the territory are told too, so that one that leaves it can be let go: ask `covers`.
+        The handler also hears of objects in namespaces where the controller may not act, so that it can let go of one
+        whose namespace no longer matches. It has to ask `covers`.
         """
         cache.subscribe(lambda old, new: handler(ref_of(new or old or {}), old, new))
 
@@ -94,20 +114,21 @@ class Manager:
             self._namespaces.subscribe(relabelled)
 
     def reconciler(self, name: str, reconcile: Reconcile[Key], workers: int = 4) -> Queue[Key]:
-        """`reconcile(key)` runs for each key that is added. If it raises, it is tried again after 0.1 s to 30 s."""
+        """Return a queue that runs `reconcile(key)` for each key that is added, and again later if that raises."""
         queue = Queue(name, reconcile, workers)
         self.background(queue.run)
         return queue
 
     def background(self, job: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Run `job()` from when the caches are filled until the term ends. Call it while installing."""
+        """Run `job()` from when the caches are filled until leadership ends. Call this while installing."""
         self._jobs.append(job)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Start a task that is cancelled when the term ends. An exception that leaves it ends the process."""
+        """Start a task that is cancelled when leadership ends. An exception in the task ends the process."""
         return self._tasks.create_task(work)
 
     async def run(self) -> None:
+        """Fill the caches, and then work until cancelled. Raises the first exception that any task lets out."""
         try:
             async with self._tasks:
                 self._is_running = True

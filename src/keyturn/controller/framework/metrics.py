@@ -1,4 +1,4 @@
-"""The controller's Prometheus metrics. A feature declares its own likewise, at module level."""
+"""The Prometheus metrics of the process itself. Each feature declares its own in the same way, at module level."""
 
 from prometheus_client import Counter, Gauge
 

@@ -12,7 +12,7 @@ from keyturn.errors import InputError
 
 @asynccontextmanager
 async def serving(host: str, port: int, is_ready: Callable[[], bool]) -> AsyncIterator[int]:
-    """Gives the port, which the system picks if `port` is 0."""
+    """Serve for as long as the context lasts, and yield the port. The system picks one if `port` is 0."""
 
     async def live(_request: web.Request) -> web.Response:
         return web.Response(text="ok\n")

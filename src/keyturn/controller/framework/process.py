@@ -1,4 +1,4 @@
-"""The controller's life: stand by, lead, stand by again, and stop on a signal."""
+"""The life of the controller's process: it waits for the Lease, works while it holds it, and stops on a signal."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ from keyturn.cluster.client import Client
 from keyturn.cluster.connection import Connection
 from keyturn.cluster.lease import Lease
 from keyturn.controller.framework import metrics
-from keyturn.controller.framework.manager import Feature, Manager, NamespaceFilter
+from keyturn.controller.framework.manager import Feature, Manager, ManagerSettings
 from keyturn.controller.framework.probes import serving
 from keyturn.kube.resources import POD
 from keyturn.tasks import race
@@ -22,22 +22,26 @@ log = logging.getLogger(__name__)
 
 
 class Election(NamedTuple):
+    """The Lease that replicas compete for, and for how long a silent leader keeps it."""
+
     namespace: str
     name: str
     seconds: float
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
-    territory: NamespaceFilter
+class ProcessSettings:
+    """How the process runs. With no `election`, it works from the start as if it were the only replica."""
+
+    manager: ManagerSettings
     timings: Timings
     election: Election | None = None
     # The host and port of the probes and metrics.
     listen: tuple[str, int] | None = None
 
 
-async def run(connection: Connection, settings: Settings, features: Sequence[Feature]) -> None:
-    """Returns after SIGTERM or SIGINT."""
+async def run_controller(connection: Connection, settings: ProcessSettings, features: Sequence[Feature]) -> None:
+    """Run the features until SIGTERM or SIGINT. Raises ServiceError if the cluster cannot be reached at the start."""
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -48,7 +52,7 @@ async def run(connection: Connection, settings: Settings, features: Sequence[Fea
 
 class _Process:
     def __init__(
-        self, connection: Connection, settings: Settings, features: Sequence[Feature], stack: AsyncExitStack
+        self, connection: Connection, settings: ProcessSettings, features: Sequence[Feature], stack: AsyncExitStack
     ) -> None:
         self._connection = connection
         self._settings = settings
@@ -79,12 +83,12 @@ class _Process:
             log.warning("lost the lease, and stopped all work")
 
     async def _lead(self, client: Client) -> None:
-        self._manager = manager = Manager(client, self._settings.territory)
+        self._manager = manager = Manager(client, self._settings.manager)
         for install in self._features:
             install(manager)
 
         async def announce() -> None:
-            log.info("running", extra={"fields": {"namespaces": sorted(manager.territory.namespaces) or "all"}})
+            log.info("running", extra={"fields": {"namespaces": sorted(manager.namespace_filter.namespaces) or "all"}})
 
         manager.background(announce)
         metrics.LEADER.set(1)

@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-import random
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeAlias, TypeVar
 
+from keyturn.backoff import Backoff
 from keyturn.cluster.errors import Conflict
 from keyturn.controller.framework import metrics
 from keyturn.kube.refs import Ref
@@ -14,13 +14,14 @@ Key = TypeVar("Key", bound=Hashable)
 # Brings one thing to the state that it should have. It may return the seconds after which to look again.
 Reconcile: TypeAlias = Callable[[Key], Awaitable[float | None]]
 
-_FIRST_PAUSE = 0.1
-_MAX_PAUSE = 30
+_BACKOFF = Backoff(first=0.1, longest=30, jitter=0.25)
 
 log = logging.getLogger(__name__)
 
 
 class Queue(Generic[Key]):
+    """Runs `reconcile` for each key that is added, on a fixed number of workers. `Manager.reconciler` makes one."""
+
     def __init__(self, name: str, reconcile: Reconcile[Key], workers: int) -> None:
         self._name = name
         self._reconcile = reconcile
@@ -33,7 +34,10 @@ class Queue(Generic[Key]):
         metrics.QUEUE_DEPTH.labels(name).set_function(lambda: len(self._wanted))
 
     def add(self, key: Key, after: float = 0) -> None:
-        """Of several times for one key, the soonest holds. Each run drops the key's timer, and may set a new one."""
+        """Have a key reconciled now, or `after` some seconds.
+
+        If a key is added with several delays, the shortest holds. Each run cancels the key's delay.
+        """
         if after > 0:
             loop, timer = asyncio.get_running_loop(), self._timers.get(key)
             if timer is None or loop.time() + after < timer.when():
@@ -45,6 +49,7 @@ class Queue(Generic[Key]):
                 self._ready.put_nowait(key)
 
     async def run(self) -> None:
+        """Work until cancelled."""
         try:
             await asyncio.gather(*(self._work() for _ in range(self._workers)))
         finally:
@@ -76,7 +81,7 @@ class Queue(Generic[Key]):
             level = logging.DEBUG if isinstance(error, Conflict) and failures < 3 else logging.ERROR
             about = {"namespace": key.namespace, "object": str(key)} if isinstance(key, Ref) else {"key": str(key)}
             log.log(level, "%s failed, and is tried again", self._name, exc_info=True, extra={"fields": about})
-            return min(_FIRST_PAUSE * 2.0 ** min(failures - 1, 10), _MAX_PAUSE) * random.uniform(0.75, 1)
+            return _BACKOFF.pause(failures)
         self._failures.pop(key, None)
         metrics.RECONCILES.labels(self._name, "ok").inc()
         return again

@@ -13,7 +13,7 @@ from keyturn.cluster.client import ListOptions
 from keyturn.cluster.discovery import Discovery
 from keyturn.cluster.lookups import wait_on
 from keyturn.cluster.transport import REQUEST_SECONDS
-from keyturn.controller.framework.manager import CONFIG_MAPS, NAMESPACES, SECRETS, Manager
+from keyturn.controller.framework import CONFIG_MAPS, NAMESPACES, SECRETS, Manager
 from keyturn.errors import ServiceError
 from keyturn.kube.objects import Object
 from keyturn.kube.resources import Resource
@@ -42,10 +42,10 @@ class DependencyTracker:
 
     def watch(self, resource: Resource, namespace: str = "") -> Cache:
         """Watch a kind in the controller's namespaces, or in `namespace` if that is not among them."""
-        territory = self.manager.territory
-        is_outside = namespace and territory.namespaces and namespace not in territory.namespaces
+        allowed = self.manager.namespace_filter
+        is_outside = namespace and allowed.namespaces and namespace not in allowed.namespaces
         watched = Watched(resource, metadata_only=True)
-        is_shared = watched in (SECRETS, CONFIG_MAPS) or (watched == NAMESPACES and territory.selector.terms)
+        is_shared = watched in (SECRETS, CONFIG_MAPS) or (watched == NAMESPACES and allowed.selector.terms)
         watched = watched._replace(optional=bool(is_outside or not is_shared))
         cache = self.manager.cache(watched, frozenset([namespace]) if is_outside else None)
         if cache not in self._caches:
@@ -56,7 +56,7 @@ class DependencyTracker:
     def covers(self, identity: ObjectId) -> bool:
         """Whether this controller may act on the object. One that is confined to some namespaces covers only those."""
         namespace = identity.name if identity[:2] == ("v1", "Namespace") else identity.namespace
-        return self.manager.covers(namespace) if namespace else not self.manager.territory.namespaces
+        return self.manager.covers(namespace) if namespace else not self.manager.namespace_filter.namespaces
 
     def generated_for(self, trigger: ObjectId) -> dict[ObjectId, str]:
         """Return the objects whose lineage names this trigger, each with the full name of its rule."""
@@ -92,7 +92,7 @@ class DependencyTracker:
         resource = await self._add_dependency(reader, address, wanted)
         is_everywhere = resource.namespaced and not address.namespace
         chosen = []
-        for namespace in (is_everywhere and self.manager.territory.namespaces) or [address.namespace]:
+        for namespace in (is_everywhere and self.manager.namespace_filter.namespaces) or [address.namespace]:
             found, _ = await self.client.scan(
                 resource,
                 namespace,

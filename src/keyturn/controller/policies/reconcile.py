@@ -11,7 +11,7 @@ from pathlib import Path
 from prometheus_client import Gauge
 
 from keyturn.cluster.cache import Cache
-from keyturn.controller.framework.manager import CONFIG_MAPS, NAMESPACES, SECRETS, Feature, Manager
+from keyturn.controller.framework import CONFIG_MAPS, NAMESPACES, SECRETS, Feature, Manager
 from keyturn.controller.policies.dependencies import DependencyTracker
 from keyturn.controller.policies.generate import sync_generated
 from keyturn.controller.policies.mutate_existing import patch_targets

@@ -1,54 +1,106 @@
-"""What is told about one subscriber's deliveries, in Events, logs and metrics."""
+"""Telling users about the deliveries to one workload, in Events, log lines and metrics."""
 
 import logging
-from collections.abc import Mapping
+from collections import defaultdict
 from datetime import UTC, datetime
 
-from keyturn.controller.framework.manager import Manager
+from keyturn.consumers import ON_CHANGE_VALUES
+from keyturn.controller.framework import Manager
 from keyturn.controller.reload import metrics
-from keyturn.controller.reload.situation import Situation, cargo, describe
-from keyturn.delivery import StepResult, StepState
-from keyturn.history import Change, ChangeId
+from keyturn.delivery import ChangeSet, StepResult, StepState
+from keyturn.errors import ServiceError
+from keyturn.kube.kinds import Workload
 from keyturn.kube.refs import Ref
+from keyturn.kube.well_known import ON_CHANGE, RESTART_WINDOW
+from keyturn.plan import Action, Step
+
+_NAMES_SHOWN = 5
 
 log = logging.getLogger(__name__)
 
 
-class Reports:
+class WorkloadReporter:
+    """Words the Events of one workload, and keeps its share of the gauges."""
+
     def __init__(self, manager: Manager, ref: Ref) -> None:
         self._events, self._clock, self._ref = manager.events, manager.client.clock, ref
-        self._announced = ""
-        # Its share of the two gauges: containers that are stale, and those in doubt.
-        self.behind = (0, 0)
+        self._last_deferral = ""
+        self._counted = (0, 0)
 
-    def count(self, behind: tuple[int, int]) -> None:
-        for gauge, before, after in zip((metrics.STALE, metrics.UNCONFIRMED), self.behind, behind, strict=True):
-            gauge.labels(self._ref.namespace).inc(after - before)
-        self.behind = behind
+    def count(self, stale: int, unconfirmed: int) -> None:
+        """Set this workload's share of the gauges of stale and unconfirmed containers."""
+        metrics.STALE.labels(self._ref.namespace).inc(stale - self._counted[0])
+        metrics.UNCONFIRMED.labels(self._ref.namespace).inc(unconfirmed - self._counted[1])
+        self._counted = stale, unconfirmed
 
     def progress(self, _ref: Ref | None, text: str) -> None:
+        """Log a line of a delivery's progress."""
         log.debug("%s", text, extra={"fields": {"namespace": self._ref.namespace, "object": str(self._ref)}})
 
-    def deferred(self, situation: Situation, opening: float) -> None:
-        until = f"{datetime.fromtimestamp(opening, UTC):%Y-%m-%d %H:%M:%S} UTC"
-        message = f"the restart for {describe(situation.step.due)} waits until {until}"
-        if message != self._announced:
-            self._announced = message
-            self._events.normal(situation.workload.body, "Deferred", message)
+    def invalid_opt_in(self, workload: Workload) -> None:
+        """Report that the workload's `on-change` annotation has no meaning."""
+        message = f"{ON_CHANGE} must be one of {', '.join(ON_CHANGE_VALUES)}; nothing is delivered"
+        self._events.warning(workload.body, "Invalid", message)
 
-    def halted(self, situation: Situation, failed: Ref) -> None:
+    def invalid_window(self, step: Step, problem: str) -> None:
+        """Report that a restart waits because the workload's window cannot be read."""
+        message = f"no restart for {_keys(step)} until {RESTART_WINDOW} is mended: {problem}"
+        self._events.warning(step.workload.body, "Invalid", message)
+
+    def deferred(self, step: Step, opening: float) -> None:
+        """Report, once, that a restart waits for a window that opens at this time."""
+        message = (
+            f"the restart for {_keys(step)} waits until {datetime.fromtimestamp(opening, UTC):%Y-%m-%d %H:%M:%S} UTC"
+        )
+        if message != self._last_deferral:
+            self._last_deferral = message
+            self._events.normal(step.workload.body, "Deferred", message)
+
+    def blocked(self, step: Step) -> None:
+        """Report that there is no way to replace the Pods that are behind."""
+        self._events.warning(step.workload.body, "Blocked", f"{_keys(step)} is not delivered: {step.reason}")
+
+    def would_break(self, step: Step, fault: str) -> None:
+        """Report that a restart is withheld because the new Pods would not start."""
+        message = f"it would not come back from a restart for {_keys(step)}: {fault}"
+        self._events.warning(step.workload.body, "Blocked", message)
+
+    def halted(self, step: Step, failed: Ref) -> None:
+        """Report that a restart waits because a related rollout has failed."""
         # Another tenant's workload is not named.
         which = failed if failed.namespace == self._ref.namespace else "a workload in another namespace"
-        message = f"the restart for {describe(situation.step.due)} is held back, as {which} failed"
-        self._events.warning(situation.workload.body, "Halted", message)
+        message = f"the restart for {_keys(step)} is held back, as {which} failed"
+        self._events.warning(step.workload.body, "Halted", message)
 
-    def ended(self, situation: Situation, result: StepResult, action: str, changes: Mapping[ChangeId, Change]) -> None:
+    def restarting(self, step: Step) -> None:
+        """Report that the template has been stamped."""
+        self._events.normal(step.workload.body, "Restarting", f"restarting for {_keys(step)}")
+
+    def interrupted(self, step: Step, error: ServiceError) -> None:
+        """Report that a call to the API server failed in the middle of a delivery."""
+        self._events.warning(step.workload.body, "Interrupted", f"the delivery is tried again: {error}")
+
+    def ended(self, result: StepResult, action: Action, changes: ChangeSet) -> None:
+        """Report the end of a refresh or a restart."""
         metrics.DELIVERIES.labels(action, result.state).inc()
-        body = situation.workload.body
-        what = describe(result.step.due) or ", ".join(sorted(map(str, cargo(changes).objects))) or "its last restart"
+        body = result.step.workload.body
+        what = _keys(result.step) or ", ".join(sorted(map(str, changes.objects))) or "its last restart"
         if result.state is not StepState.DONE:
             self._events.warning(body, result.state.title(), f"{what} is not delivered: {result.detail}")
             return
-        self._events.normal(body, "Refreshed" if action == "refresh" else "Restarted", f"{what}: {result.detail}")
-        if changes:
-            metrics.DELIVERY_TIME.labels(action).observe(max(0, self._clock.now() - cargo(changes).changed))
+        self._events.normal(body, "Refreshed" if action is Action.REFRESH else "Restarted", f"{what}: {result.detail}")
+        if changes.objects:
+            metrics.DELIVERY_TIME.labels(action).observe(max(0, self._clock.now() - changes.changed_at))
+
+
+def _keys(step: Step) -> str:
+    """Name the keys that a step delivers, as in "secret/db (password, user), configmap/settings (mode)"."""
+    keys: dict[Ref, set[str]] = defaultdict(set)
+    for status in step.to_update:
+        keys[status.object].add(status.read.source.key)
+    return _some([f"{ref} ({_some(sorted(names))})" for ref, names in sorted(keys.items())])
+
+
+def _some(names: list[str]) -> str:
+    rest = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")

@@ -1,174 +1,152 @@
-"""Which workloads have opted in, and to which objects: by Keyturn's annotation or by Reloader's."""
+"""An index of the workloads that have opted in, by the objects that they read. `consumers.opt_in` has the rules."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
 from keyturn.cluster.cache import Cache
-from keyturn.consumers import Reloader, entries, is_literal, matches, on_change
-from keyturn.history import key_secret
-from keyturn.kube.kinds.registry import make_workload
-from keyturn.kube.kinds.workload import Workload
-from keyturn.kube.metadata import annotations
+from keyturn.consumers import (
+    ReloaderSettings,
+    declares_anything,
+    has_opted_in,
+    inherit_opt_in,
+    is_keyturns_own,
+    is_literal,
+    named_objects,
+    on_change,
+)
+from keyturn.kube.kinds import Workload, make_workload
+from keyturn.kube.metadata import annotations, is_terminating
 from keyturn.kube.objects import Object
-from keyturn.kube.pods import references
-from keyturn.kube.refs import Ref, core_ref, ref_of
-from keyturn.kube.well_known import ON_CHANGE, ROTATING
+from keyturn.kube.refs import Ref, ref_of
+from keyturn.kube.well_known import ROTATING
 from keyturn.plan import is_rotating
 
-_OPTING_IN = ("auto", "refresh", "restart")
 _Key = TypeVar("_Key")
 
 
 @dataclass(slots=True)
 class Subscriber:
-    # With no Pods, and no more of its body than `slim` keeps.
+    """A workload that has opted in."""
+
+    # It has no Pods, and no more of its body than `Subscriptions.slim` keeps.
     workload: Workload
-    # Objects that a `reload` annotation names, and that it does not refer to.
+    # The objects that a `reload` annotation names, and that its Pods do not refer to.
     named: set[Ref]
 
     @property
     def objects(self) -> set[Ref]:
+        """Every object that the workload reads."""
         return self.workload.references | self.named
-
-    @property
-    def lent(self) -> dict[str, str]:
-        """The annotations that a Rollout has from the Deployment that it stands for."""
-        return self.workload.body.get("lent") or {}
 
 
 class Subscriptions:
-    def __init__(self, reloader: Reloader, objects: Mapping[str, Cache]) -> None:
-        """`objects` has the metadata of each kind that is not to be ignored."""
+    """Keeps the index in step with the caches. `objects` has the cache of each kind that is not to be ignored."""
+
+    def __init__(self, reloader: ReloaderSettings, objects: Mapping[str, Cache]) -> None:
         self._reloader = reloader
         self._objects = objects
         self.subscribers: dict[Ref, Subscriber] = {}
         self._readers: dict[Ref, set[Ref]] = defaultdict(set)
         # By namespace, the workloads that name objects by a pattern.
-        self._searching: dict[str, set[Ref]] = defaultdict(set)
+        self._with_patterns: dict[str, set[Ref]] = defaultdict(set)
+        # For each workload that takes its template from another, that other one.
+        self._template_sources: dict[Ref, Ref] = {}
 
     def slim(self, body: Object) -> Object:
-        """What is kept of a workload. Its template goes, as it is large and may spell out values."""
-        metadata, spec = body["metadata"], body.get("spec") or {}
-        kept = {name: metadata[name] for name in ("name", "namespace", "uid", "resourceVersion")}
-        template = spec.get("template") or {}
-        deciding = {ON_CHANGE, *(name for kind in self._objects for name in self._reloader.names.deciding(kind))}
-        declares = not deciding.isdisjoint([*annotations(body), *annotations(template)])
-        head = {"kind": body["kind"], "metadata": kept}
-        if "deletionTimestamp" in metadata:
-            return head
-        if not declares and (source := spec.get("workloadRef") or {}).get("kind") == "Deployment":
-            head |= {"stands_for": source.get("name"), "spec": {"selector": spec.get("selector")}}
-        if not (declares or self._reloader.auto_reload_all):
-            return head
-        return head | {
-            "metadata": {**kept, "generation": metadata.get("generation"), "annotations": annotations(body)},
-            "spec": {
-                "selector": spec.get("selector"),
-                "replicas": spec.get("replicas", 1),
-                "template": {"metadata": {"annotations": annotations(template)}},
-            },
-            "references": references(template, metadata["namespace"]),
-        }
+        """Return what the cache is to keep of a workload. Its template goes, as it is large and may spell out values.
 
-    def update(self, ref: Ref, slim: Object | None) -> None:
-        if old := self.subscribers.pop(ref, None):
-            for source in old.objects:
-                _discard(self._readers, source, ref)
-            _discard(self._searching, ref.namespace, ref)
-        if not slim or "references" not in slim or on_change(workload := make_workload(ref, slim)) == "ignore":
+        The result has `references` only if the workload may have opted in.
+        """
+        metadata, workload = body["metadata"], make_workload(ref_of(body), body)
+        identity = {name: metadata[name] for name in ("name", "namespace", "uid", "resourceVersion")}
+        slim = {"apiVersion": body["apiVersion"], "kind": body["kind"], "metadata": identity}
+        may_opt_in = self._reloader.auto_reload_all or declares_anything(workload, self._reloader)
+        if is_terminating(body) or not (may_opt_in or workload.template_source):
+            return slim
+        slim["metadata"] |= {"generation": metadata.get("generation"), "annotations": annotations(body)}
+        slim["spec"] = {
+            name: workload.spec[name] for name in ("selector", "replicas", "workloadRef") if name in workload.spec
+        }
+        slim["spec"]["template"] = {"metadata": {"annotations": annotations(workload.template)}}
+        return slim | {"references": workload.references} if may_opt_in else slim
+
+    def update(self, ref: Ref, cached: Callable[[Ref], Object | None]) -> None:
+        """Index a workload again. `cached` gives the slim body of any workload, or None if it is gone."""
+        old = self._remove(ref)
+        if not (slim := cached(ref)):
             return
-        # A Rollout with a workloadRef has no template, so what its Pods showed is all that is known.
-        known = slim["references"] or (old.workload.references if old else set())
+        workload, referenced = make_workload(ref, slim), slim.get("references")
+        if source_ref := workload.template_source:
+            self._template_sources[ref] = source_ref
+            if (source := cached(source_ref)) and "references" in source:
+                inherit_opt_in(workload, make_workload(source_ref, source), self._reloader)
+                referenced = source["references"] if workload.inherited_annotations else referenced
+        if referenced is None or on_change(workload) == "ignore":
+            return
         workload.references = set()
         self.subscribers[ref] = subscriber = Subscriber(workload, set())
-        self.learn(subscriber, known)
-        for kind, pattern in self._patterns(workload):
-            if not is_literal(pattern):
-                self._searching[ref.namespace].add(ref)
-            for name in [pattern] if is_literal(pattern) else self._objects[kind].within(ref.namespace):
-                if matches(pattern, name):
-                    self._name(subscriber, core_ref(kind, ref.namespace, name))
+        # Of a workload with no template, all that is known is what its Pods have shown.
+        self.add_references(subscriber, referenced or (old.workload.references if old else ()))
+        if not all(is_literal(pattern) for _, pattern in self._reloader.reload_patterns(workload)):
+            self._with_patterns[ref.namespace].add(ref)
+        self._add_named(
+            subscriber, lambda kind: self._objects[kind].within(ref.namespace) if kind in self._objects else {}
+        )
 
-    def learn(self, subscriber: Subscriber, referenced: Collection[Ref]) -> bool:
-        """Add what its Pods refer to. True if any of it is new."""
-        new = {ref for ref in referenced if self._is_watched(ref)} - subscriber.workload.references
+    def template_borrowers(self, source: Ref) -> list[Ref]:
+        """Return the workloads that take their template from this one, and so may inherit its opting in."""
+        return [ref for ref, each in self._template_sources.items() if each == source]
+
+    def add_references(self, subscriber: Subscriber, referenced: Collection[Ref]) -> bool:
+        """Add objects that a subscriber's Pods refer to. Return whether any of them is new."""
+        new = set(filter(self._is_watched, referenced)) - subscriber.workload.references
         subscriber.workload.references |= new
         subscriber.named -= new
         for ref in new:
             self._readers[ref].add(subscriber.workload.ref)
         return bool(new)
 
-    def offer(self, ref: Ref) -> None:
-        """A new object may fit someone's pattern."""
-        for subscriber in map(self.subscribers.__getitem__, self._searching.get(ref.namespace, ())):
-            if any(kind == ref.kind and matches(each, ref.name) for kind, each in self._patterns(subscriber.workload)):
-                self._name(subscriber, ref)
+    def match_patterns(self, ref: Ref, body: Object) -> None:
+        """Subscribe each workload whose `reload` pattern matches this new or changed object."""
+        for workload in self._with_patterns.get(ref.namespace, ()):
+            self._add_named(self.subscribers[workload], lambda kind: {ref.name: body} if kind == ref.kind else {})
 
     def readers(self, ref: Ref) -> Collection[Ref]:
-        """Subscribers that have to do with the object, if only because it can shadow another."""
+        """Return the subscribers that read an object, whether or not they have opted in to its changes."""
         return self._readers.get(ref, ())
 
     def recipients(self, ref: Ref) -> Iterator[Ref]:
+        """Yield the subscribers to which an object's changes are delivered."""
         return (reader for reader in self.readers(ref) if self.receives(self.subscribers[reader], ref))
 
     def receives(self, subscriber: Subscriber, ref: Ref) -> bool:
-        """Whether the object's changes are delivered to it."""
-        workload, names = subscriber.workload, self._reloader.names
+        """Whether an object's changes are delivered to a subscriber. A rotation delivers its own."""
         body = self._objects[ref.kind].get(ref.namespace, ref.name) or {}
-        if on_change(workload) not in _OPTING_IN or not self._reloader.watches(ref, body, {}):
-            return False
-        if is_rotating(body):
-            return False
-        if self._reloader.trigger(workload, ref, body):
-            return True
-        declares = any(ON_CHANGE in annotations(holder) for holder in (workload.body, workload.template))
-        is_excluded = ref.name in entries(annotations(workload.body).get(names.exclude[ref.kind]))
-        is_ignored = annotations(body).get(names.ignore) == "true"
-        return declares and ref in workload.references and not is_excluded and not is_ignored
+        return not is_rotating(body) and has_opted_in(subscriber.workload, ref, body, self._reloader)
 
-    def is_marked_anew(self, old: Object, new: Object) -> bool:
-        """Whether an edit of an object may change who receives it."""
-        names = self._reloader.names
-        marks = (
-            (
-                self._reloader.watches(ref_of(body), body, {}),
-                *map(annotations(body).get, (names.match, names.ignore, ROTATING)),
-            )
-            for body in (old, new)
-        )
-        return len(set(marks)) > 1
+    def may_change_recipients(self, ref: Ref, old: Object, new: Object) -> bool:
+        """Whether an edit of an object's labels or annotations may change who receives it."""
+        deciding = (self._reloader.names.match, self._reloader.names.ignore, ROTATING)
+        is_marked_anew = any(annotations(old).get(name) != annotations(new).get(name) for name in deciding)
+        return is_marked_anew or self._reloader.watches(ref, old) != self._reloader.watches(ref, new)
 
-    def _patterns(self, workload: Workload) -> Iterator[tuple[str, str]]:
-        for kind in self._objects:
-            text = self._reloader.in_force(workload, kind).get(self._reloader.names.reload[kind])
-            yield from ((kind, pattern) for pattern in entries(text))
+    def _remove(self, ref: Ref) -> Subscriber | None:
+        self._template_sources.pop(ref, None)
+        if old := self.subscribers.pop(ref, None):
+            for source in old.objects:
+                _discard(self._readers, source, ref)
+            _discard(self._with_patterns, ref.namespace, ref)
+        return old
 
-    def _name(self, subscriber: Subscriber, ref: Ref) -> None:
-        if self._is_watched(ref) and ref not in subscriber.workload.references:
+    def _add_named(self, subscriber: Subscriber, existing: Callable[[str], Mapping[str, Object]]) -> None:
+        for ref in filter(self._is_watched, named_objects(subscriber.workload, self._reloader, existing)):
             subscriber.named.add(ref)
             self._readers[ref].add(subscriber.workload.ref)
 
     def _is_watched(self, ref: Ref) -> bool:
-        # Each delivery changes the ledger, so a pattern that took it in would restart without end.
-        return ref.kind in self._objects and bool(ref.name) and ref != key_secret(ref.namespace)
-
-
-def standing_for(rollout: Object, deployment: Object | None) -> Object:
-    """A Rollout with a workloadRef opts in through that Deployment, as under Reloader. Both are slim.
-
-    Not while the Deployment has Pods of its own: its restart edits the template, and that moves the Rollout too.
-    """
-    if not deployment or "references" not in deployment or deployment["spec"]["replicas"]:
-        return rollout
-    spec = deployment["spec"]
-    return deployment | {
-        "kind": rollout["kind"],
-        "metadata": rollout["metadata"] | {"annotations": annotations(deployment)},
-        "spec": spec | {"selector": rollout["spec"]["selector"] or spec["selector"]},
-        "lent": annotations(spec["template"]) | annotations(deployment),
-    }
+        return ref.kind in self._objects and bool(ref.name) and not is_keyturns_own(ref)
 
 
 def _discard(index: dict[_Key, set[Ref]], key: _Key, ref: Ref) -> None:

@@ -12,13 +12,12 @@ from weakref import WeakValueDictionary
 
 from keyturn.cluster.cache import Cache
 from keyturn.cluster.errors import ApiError, Conflict, NotFound
-from keyturn.controller.framework.manager import Manager
+from keyturn.controller.framework import Manager
 from keyturn.controller.reload import metrics
-from keyturn.controller.reload.ledger import Ledger
+from keyturn.controller.reload.history_store import HistoryStore
 from keyturn.controller.reload.subscriptions import Subscriptions
 from keyturn.delivery import write_record
-from keyturn.history import Change, notice
-from keyturn.history import record as tracking
+from keyturn.history import Change, decode_record, detect_changes, encode_record, trusted_record
 from keyturn.kube.data import Contents
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.metadata import annotations
@@ -28,7 +27,7 @@ from keyturn.kube.well_known import RECORD
 from keyturn.values import Value
 
 # Keys with the change of each that is yet to be delivered.
-Owed: TypeAlias = frozenset[tuple[str, Change]]
+PendingKeys: TypeAlias = frozenset[tuple[str, Change]]
 
 # So many objects' values are in memory at once.
 _AT_ONCE = 8
@@ -40,14 +39,15 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(repr=False, slots=True)
-class Tracked:
+class TrackedObject:
     # None if it does not exist.
     outline: LiveObject | None = None
     # Whether anyone receives its changes. If not, it has no record and no history.
     has_recipients: bool = False
+    record: str = ""
     changes: dict[str, Change] = field(default_factory=dict)
-    owed: Owed = frozenset()
-    # When each owed change was found, on the monotonic clock.
+    pending: PendingKeys = frozenset()
+    # When each pending change was found, on the monotonic clock.
     found_at: dict[Change, float] = field(default_factory=dict)
     # The versions that the cache may show with nothing new, None for "not there".
     versions: tuple[str | None, ...] = ()
@@ -58,12 +58,12 @@ class Tracked:
 
     @property
     def state(self) -> object:
-        """All that a plan depends on, but for what is owed."""
+        """All that a plan depends on, but for what is pending."""
         moments = {key: (change.version, change.earliest) for key, change in self.changes.items()}
         return self.outline and (self.outline.uid, self.outline.contents.data.keys(), moments)
 
 
-class Tracker:
+class ObjectTracker:
     def __init__(
         self, manager: Manager, caches: Mapping[str, Cache], subscriptions: Subscriptions, wake: Callable[[Ref], None]
     ) -> None:
@@ -72,17 +72,17 @@ class Tracker:
         self._caches = caches
         self._subscriptions = subscriptions
         self._wake = wake
-        self.ledger = Ledger(manager, self._forget, watches_secrets="Secret" in caches)
-        self._known: dict[Ref, Tracked] = {}
+        self.store = HistoryStore(manager, self._forget, watches_secrets="Secret" in caches)
+        self._known: dict[Ref, TrackedObject] = {}
         # By object and workload, what that workload has been given.
-        self._settled: dict[Ref, dict[Ref, Owed]] = defaultdict(dict)
+        self._settled: dict[Ref, dict[Ref, PendingKeys]] = defaultdict(dict)
         self._locks: WeakValueDictionary[Ref, asyncio.Lock] = WeakValueDictionary()
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self._queue = manager.reconciler("objects", self._reconcile, _AT_ONCE)
         for cache in caches.values():
             manager.on_change(cache, self._on_object)
 
-    async def look(self, refs: Collection[Ref]) -> dict[Ref, Tracked]:
+    async def look_up(self, refs: Collection[Ref]) -> dict[Ref, TrackedObject]:
         """As new as the caches are."""
         found = {ref: known for ref in refs if (known := self._fresh(ref))}
         others = [ref for ref in refs if ref not in found]
@@ -97,29 +97,29 @@ class Tracker:
 
         return dict(zip(refs, await asyncio.gather(*map(one, refs)), strict=True))
 
-    def is_unchanged(self, tracked: Mapping[Ref, Tracked]) -> bool:
+    def is_unchanged(self, tracked: Mapping[Ref, TrackedObject]) -> bool:
         return all(ref in self._known and self._known[ref].state == each.state for ref, each in tracked.items())
 
-    def settle(self, workload: Ref, ref: Ref, owed: Owed) -> None:
-        if self._settled[ref].get(workload) != owed:
-            self._settled[ref][workload] = owed
+    def acknowledge(self, workload: Ref, ref: Ref, pending: PendingKeys) -> None:
+        if self._settled[ref].get(workload) != pending:
+            self._settled[ref][workload] = pending
             self._queue.add(ref)
 
-    def reconsider(self, refs: Collection[Ref]) -> None:
+    def recheck(self, refs: Collection[Ref]) -> None:
         """Their recipients have changed."""
         for ref in refs:
             self._queue.add(ref)
 
     async def record_absence(self, ref: Ref) -> None:
-        """Containers may run without it, so when it comes, that is a change and not a first sight."""
-        book = await self.ledger.open(ref.namespace)
-        is_recorded = self.ledger.get(ref) or self.ledger.former(ref)
+        """Note that containers may run without a missing object, so that its arrival will count as a change."""
+        key = await self.store.open(ref.namespace)
+        is_recorded = self.store.get(ref) or self.store.former(ref)
         if not is_recorded and (known := self._known.get(ref)) and known.outline is None:
-            self.ledger.put(ref, tracking.record(ref, Contents({}), {}, book.fingerprint_key, self._client.clock.now()))
+            self.store.put(ref, encode_record(ref, Contents({}), {}, key, self._client.clock.now()))
 
     def _on_object(self, ref: Ref, old: Object | None, new: Object | None) -> None:
-        if old is None:
-            self._subscriptions.offer(ref)
+        if new:
+            self._subscriptions.match_patterns(ref, new)
         if not (readers := self._subscriptions.readers(ref)):
             return
         self._queue.add(ref)
@@ -127,7 +127,7 @@ class Tracker:
             known, follows = self._known.get(ref), old is not new and not self._caches[ref.kind].is_listing
             if follows and known and known.outline and _version(old) == _version(known.outline.body):
                 known.next_version = new["metadata"]["resourceVersion"]
-            if self._subscriptions.is_marked_anew(old, new):
+            if self._subscriptions.may_change_recipients(ref, old, new):
                 for reader in readers:
                     self._wake(reader)
 
@@ -139,58 +139,61 @@ class Tracker:
                 return
             known = self._fresh(ref) or (await self._check(ref))[0]
             settled, recipients = self._settled.get(ref, {}), self._subscriptions.recipients(ref)
-            if known.owed and all(known.owed <= settled.get(workload, frozenset()) for workload in recipients):
-                await self._check(ref, delivered=known.owed)
+            if known.pending and all(known.pending <= settled.get(workload, frozenset()) for workload in recipients):
+                await self._check(ref, delivered=known.pending)
 
-    def _fresh(self, ref: Ref) -> Tracked | None:
+    def _fresh(self, ref: Ref) -> TrackedObject | None:
         known = self._known.get(ref)
         if known is None or self._cached_version(ref) not in known.versions:
             return None
         return known if known.has_recipients == any(self._subscriptions.recipients(ref)) else None
 
-    async def _refreshed(self, ref: Ref) -> Tracked:
+    async def _refreshed(self, ref: Ref) -> TrackedObject:
         async with self._lock(ref):
             return self._fresh(ref) or (await self._check(ref))[0]
 
-    async def _check(self, ref: Ref, delivered: Owed = frozenset()) -> tuple[Tracked, LiveObject | None]:
+    async def _check(self, ref: Ref, delivered: PendingKeys = frozenset()) -> tuple[TrackedObject, LiveObject | None]:
         async with self._turns:
-            before, cached = self._known.get(ref) or Tracked(), self._cached_version(ref)
-            known = Tracked(has_recipients=any(self._subscriptions.recipients(ref)), strips=before.strips)
+            before, cached = self._known.get(ref) or TrackedObject(), self._cached_version(ref)
+            known = TrackedObject(has_recipients=any(self._subscriptions.recipients(ref)), strips=before.strips)
             body = await self._client.get(ref)
             stored = LiveObject(ref, body) if body else None
             if stored and known.has_recipients:
                 stored = await self._compare(stored, before, known, delivered)
-            known.outline = stored and stored.without_values()
+            known.outline = stored and stored.outline()
             known.versions = (cached, _version(body), _version(stored.body if stored else None))
         self._known[ref] = known
-        if known.state != before.state or known.owed - before.owed:
+        if known.state != before.state or known.pending - before.pending:
             for reader in self._subscriptions.readers(ref):
                 self._wake(reader)
         return known, stored
 
-    async def _compare(self, stored: LiveObject, before: Tracked, known: Tracked, delivered: Owed) -> LiveObject:
+    async def _compare(
+        self, stored: LiveObject, before: TrackedObject, known: TrackedObject, delivered: PendingKeys
+    ) -> LiveObject:
         """Fills in `known`, and gives the object as it is after any write of its record."""
-        ref, key = stored.ref, (await self.ledger.open(stored.ref.namespace)).fingerprint_key
-        now, text = self._client.clock.now(), self.ledger.get(ref)
+        ref, key = stored.ref, await self.store.open(stored.ref.namespace)
+        now, text = self._client.clock.now(), self.store.get(ref)
         follows = before.has_recipients and before.next_version == str(stored.version)
-        changes, record = notice(stored, key, text, now, follows_copy=follows, delivered=delivered)
-        if (former := self.ledger.former(ref)) and not tracking.trusted_record(stored, key):
-            record = changes = notice(stored, *former, now).changes
+        changes, record = detect_changes(stored, key, text, now, follows_copy=follows, delivered=delivered)
+        if (former := self.store.former(ref)) and not trusted_record(stored, key):
+            record = changes = detect_changes(stored, *former, now).for_copy
         if before.recorded_at and time.monotonic() - before.recorded_at < _STRIPPED_SECONDS:
             is_stripped = RECORD not in annotations(stored.body)
             known.recorded_at = None if is_stripped else before.recorded_at
             known.strips += is_stripped
         if record is not None and known.strips < _STRIPS:
-            stored = await self._record(stored, tracking.record(ref, stored.contents, record, key, now))
+            stored = await self._record(stored, encode_record(ref, stored.contents, record, key, now))
             known.recorded_at = time.monotonic()
-        if not tracking.read_record(text, key) or changes != _changes(text, key):
-            text = tracking.record(ref, stored.contents, changes, key, now)
-            self.ledger.put(ref, text)
+        copy, checked = decode_record(text, key), None if trusted_record(stored, key) else stored.version
+        if not copy or changes != copy.key_changes() or checked != copy.checked_version:
+            text = encode_record(ref, stored.contents, changes, key, now, checked)
+            self.store.put(ref, text)
         # As read back, so that they compare equal with what is read later.
-        known.changes = _changes(text, key)
-        known.owed = frozenset((name, change) for name, change in known.changes.items() if change.pending)
-        known.found_at = {change: before.found_at.get(change, time.monotonic()) for _, change in known.owed}
-        if new := sorted(name for name, _ in known.owed - before.owed):
+        known.record, known.changes = text, _changes(text, key)
+        known.pending = frozenset((name, change) for name, change in known.changes.items() if change.pending)
+        known.found_at = {change: before.found_at.get(change, time.monotonic()) for _, change in known.pending}
+        if new := sorted(name for name, _ in known.pending - before.pending):
             metrics.CHANGES.labels(ref.kind).inc()
             log.info("changed", extra={"fields": {"namespace": ref.namespace, "object": str(ref), "keys": new}})
         return stored
@@ -222,5 +225,5 @@ def _version(body: Object | None) -> str | None:
 
 
 def _changes(text: str, fingerprint_key: Value) -> dict[str, Change]:
-    record = tracking.read_record(text, fingerprint_key)
-    return {key: change for key, (_, change) in record.keys().items()} if record else {}
+    record = decode_record(text, fingerprint_key)
+    return record.key_changes() if record else {}

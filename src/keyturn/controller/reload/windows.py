@@ -8,7 +8,6 @@ from zoneinfo import ZoneInfo
 
 from keyturn.errors import InputError
 
-WINDOW = "keyturn.dev/restart-window"
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _TIME = r"\d\d?:[0-5]\d(?::[0-5]\d)?"
 _WINDOW = re.compile(
@@ -21,13 +20,16 @@ _DAY = timedelta(days=1)
 class _Window:
     # The days on which it opens, Monday as 0.
     days: frozenset[int]
-    # Both from that day's midnight.
+    # Both are counted from that day's midnight.
     start: timedelta
     end: timedelta
     zone: tzinfo
 
     def spans(self, now: float) -> Iterator[tuple[float, float]]:
-        """From yesterday's on. Summer time can skip a window whole, so two weeks are needed to be sure of one."""
+        """Yield when the window opens and closes, from yesterday on.
+
+        Summer time can skip a window whole, so it takes two weeks to be sure of finding one.
+        """
         today = datetime.combine(datetime.fromtimestamp(now, self.zone).date(), time(), self.zone)
         for midnight in (today + offset * _DAY for offset in range(-1, 15)):
             if midnight.weekday() in self.days:
@@ -38,23 +40,24 @@ class _Window:
 
 @dataclass(frozen=True, slots=True)
 class Windows:
-    """With none, it is always open."""
+    """The times at which restarts are allowed. With no window at all, they always are."""
 
     windows: tuple[_Window, ...] = ()
 
     @classmethod
     def parse(cls, text: str) -> "Windows":
+        """Read windows that are separated by semicolons, or the word `always`. Raises InputError."""
         pieces = [" ".join(words) for piece in re.split(r"[;\n]", text) if (words := piece.split())]
         return cls(() if text.strip().lower() == "always" else tuple(map(_parse, pieces or [""])))
 
-    def opening(self, now: float) -> float:
-        """`now` if one is open, else when the next opens."""
+    def next_opening(self, now: float) -> float:
+        """Return `now` if a window is open, and otherwise the time at which the next one opens."""
         starts = (max(start, now) for window in self.windows for start, end in window.spans(now) if end > now)
         return min(starts, default=now)
 
 
 def _instant(local: datetime) -> float:
-    """A time that occurs twice is its first. One that the clock skips is the moment of the jump."""
+    """Return a local time's instant: the first if it occurs twice, and that of the jump if the clock skips it."""
     earlier, later = local.replace(fold=1).timestamp(), local.timestamp()
     while earlier < later and datetime.fromtimestamp(later - 1, local.tzinfo).utcoffset() != local.utcoffset():
         later -= 1

@@ -14,13 +14,13 @@ from prometheus_client import Counter
 from keyturn.cluster.cache import Watched
 from keyturn.cluster.errors import ApiError, Conflict, NotFound
 from keyturn.config import load_config
-from keyturn.controller.framework.manager import SECRETS, Feature, Manager
+from keyturn.controller.framework import SECRETS, Feature, Manager
 from keyturn.controller.secret_sync import ownership, status
 from keyturn.controller.secret_sync.access import Account, Leased, TenantStores, borrow_account
-from keyturn.controller.secret_sync.consumers import Consumers
+from keyturn.controller.secret_sync.consumers import ConsumerCounter
 from keyturn.controller.secret_sync.renewals import Renewal, Renewals
 from keyturn.controller.secret_sync.resource import SecretSync
-from keyturn.controller.secret_sync.status import Condition, Holders
+from keyturn.controller.secret_sync.status import Holders, SyncCondition
 from keyturn.controller.secret_sync.template import Filled, fill
 from keyturn.controller.writing import Refused, WriteLimiter, plan_write, write
 from keyturn.delivery import Altered
@@ -62,7 +62,7 @@ class _State:
     """What spares a read of the store. Losing it costs one."""
 
     sync: SecretSync
-    synced: Condition = status.WRITING
+    synced: SyncCondition = status.WRITING
     origins: list[Origin] | None = None
     request: object = None
     # The Secret's resourceVersion when it was last compared with the store.
@@ -86,7 +86,7 @@ class _Syncs:
         # Its own, so that a store which hangs holds up no other feature.
         self._threads = ThreadPoolExecutor(_WORKERS)
         self._secrets = manager.cache(SECRETS)
-        self._consumers = Consumers(manager, self._secret_is_affected)
+        self._consumers = ConsumerCounter(manager, self._secret_is_affected)
         self._renewals = Renewals(manager, audience, self._queue.add)
 
     def install(self) -> None:
@@ -137,7 +137,9 @@ class _Syncs:
         guarded = () if state.sync.allows_downtime else state.sync.lease_keys
         held = await self._consumers.count(live, guarded) if live else status.NO_SECRET
         if is_waiting := state.compared != _version(live):
-            edited = Condition(None, "Edited", "something else keeps changing the Secret, so it is put back less often")
+            edited = SyncCondition(
+                None, "Edited", "something else keeps changing the Secret, so it is put back less often"
+            )
             await self._publish(state, edited, held)
         else:
             await self._publish(state, state.synced, held)
@@ -183,9 +185,9 @@ class _Syncs:
             raise
         except KeyturnError as error:
             reason = next((name for kind, name in _REASONS if isinstance(error, kind)), "Failed")
-            state.synced = Condition(False, reason, error.message.replace("--adopt", "spec.adopt"))
+            state.synced = SyncCondition(False, reason, error.message.replace("--adopt", "spec.adopt"))
             if isinstance(error, Altered):
-                state.synced = Condition(False, reason, f"{error.message}; {_ALTERED_ADVICE}")
+                state.synced = SyncCondition(False, reason, f"{error.message}; {_ALTERED_ADVICE}")
             self._manager.events.warning(sync.body, reason, state.synced.message)
             state.failures += 1
             pause = min(2 ** min(state.failures, 10), _MAX_RETRY_SECONDS, sync.interval)
@@ -214,14 +216,14 @@ class _Syncs:
         if warnings:
             self._manager.events.warning(sync.body, "Doubtful", "; ".join(warnings))
 
-    async def _publish(self, state: _State, synced: Condition, held: Holders) -> None:
+    async def _publish(self, state: _State, synced: SyncCondition, held: Holders) -> None:
         sync = state.sync
         renewal = state.renewal
         if renewal and (synced.holds or synced is status.WRITING):
             synced = renewal.problem or (synced if renewal.is_known else status.WRITING)
         if held.needs_consent and (synced.holds or synced.reason == "Held"):
             rest = "" if synced.holds else f"; also, {synced.message}"
-            synced = Condition(False, _NEEDS_CONSENT, held.needs_consent + rest)
+            synced = SyncCondition(False, _NEEDS_CONSENT, held.needs_consent + rest)
             if conditions(sync.body).get("Synced", {}).get("reason") != _NEEDS_CONSENT:
                 self._manager.events.warning(sync.body, _NEEDS_CONSENT, held.needs_consent)
         wanted = status.status(sync, synced, held, state.origins, renewal.status if renewal else None)

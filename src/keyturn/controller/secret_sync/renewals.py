@@ -6,16 +6,15 @@ import json
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 
 from prometheus_client import Counter
 
 from keyturn.config import load_config
-from keyturn.controller.framework.manager import Manager
-from keyturn.controller.secret_sync import downtime, ownership
+from keyturn.controller.framework import Manager
+from keyturn.controller.secret_sync import ownership
 from keyturn.controller.secret_sync.access import TenantStores, borrow_account
 from keyturn.controller.secret_sync.resource import SecretSync
-from keyturn.controller.secret_sync.status import Condition
+from keyturn.controller.secret_sync.status import SyncCondition
 from keyturn.controller.writing import Refused
 from keyturn.errors import KeyturnError
 from keyturn.go.durations import parse_seconds
@@ -26,10 +25,10 @@ from keyturn.kube.objects import Object
 from keyturn.kube.refs import Ref
 from keyturn.kube.resources import SECRET_SYNC
 from keyturn.kube.well_known import SYNCED_BY
-from keyturn.plan import Options, is_rotating
-from keyturn.rotation import dynamic, first, secret
+from keyturn.plan import Downtime, Options, is_rotating
+from keyturn.rotation import dynamic, secret
 from keyturn.rotation.journal import Journal, Lease
-from keyturn.rotation.prepare import Proposal, propose
+from keyturn.rotation.prepare import propose
 from keyturn.rotation.request import Keeper, Request
 from keyturn.rotation.run import End, Report, rotate
 from keyturn.stores.store import Store
@@ -37,7 +36,7 @@ from keyturn.stores.store import Store
 ROTATIONS = Counter("keyturn_sync_rotations", "Runs of a rotation for a SecretSync, by how each ended", ["result"])
 # Apart from the template's, so that neither prunes the other's keys.
 _MANAGER = FieldManager.SYNC_LEASE
-_ISSUING = Condition(False, "Rotating", "a new credential is being issued and delivered")
+_ISSUING = SyncCondition(False, "Rotating", "a new credential is being issued and delivered")
 _MAX_RETRY_SECONDS = 60
 # Each try of a credential that the first workload chokes on restarts it twice.
 _MAX_RETRY_AFTER_RESTORE = 3600
@@ -82,7 +81,7 @@ class Renewal:
     def __init__(self, manager: Manager, audience: str, sync: SecretSync, tell: Callable[[Ref], None]) -> None:
         self.sync = sync
         # What keeps it from being in step, if anything.
-        self.problem: Condition | None = None
+        self.problem: SyncCondition | None = None
         # False until the journal has been read.
         self.is_known = False
         self._manager, self._client, self._audience, self._tell = manager, manager.client, audience, tell
@@ -132,7 +131,7 @@ class Renewal:
             if is_as_asked and is_young and not await dynamic.has_ended(client, request, lease):
                 self.problem, self._failures = None, 0
                 return min(self._due(lease) - client.clock.now(), sync.interval)
-        proposal = await self._propose(request)
+        proposal = await propose(client, request)
         if proposal.plan.refusals:
             raise Refused("; ".join(refusal.message for refusal in proposal.plan.refusals))
         self.problem = self.problem or _ISSUING
@@ -142,15 +141,6 @@ class Renewal:
         ROTATIONS.labels(report.end).inc()
         self._lease = _lease_in_use(proposal.journal, sync)
         return self._after(report)
-
-    async def _propose(self, request: Request) -> Proposal:
-        """One workload that may not go down keeps no other from its new credential."""
-        proposal = await propose(self._client, request)
-        down = (step.workload for step in proposal.plan.steps if step.downtime and not self.sync.allows_downtime)
-        if skip := tuple(first.pattern(workload.ref) for workload in down if not downtime.has_opted_in(workload)):
-            options = replace(request.options, skip=skip, why_left_out="it was not restarted")
-            return await propose(self._client, replace(request, options=options))
-        return proposal
 
     def _after(self, report: Report) -> float:
         if report.end is End.ROTATED:
@@ -172,7 +162,7 @@ class Renewal:
         return self._fail("RotationFailed", report.error.message if report.error else report.back)
 
     def _fail(self, reason: str, message: str) -> float:
-        self.problem = Condition(False, reason, _in_our_terms(message))
+        self.problem = SyncCondition(False, reason, _in_our_terms(message))
         self._manager.events.warning(self.sync.body, reason, self.problem.message)
         self._failures += 1
         return min(2.0 ** min(self._failures, 10), _MAX_RETRY_SECONDS, max(self._time_left() / 6, 2))
@@ -197,12 +187,13 @@ class Renewal:
             {"apiVersion": SECRET_SYNC.api_version, "kind": SECRET_SYNC.kind, "name": sync.ref.name, "uid": sync.uid},
             {SYNCED_BY: f"{sync.ref.namespace}/{sync.ref.name}"},
             sync.spec["template"].get("type"),
-            self._manager.territory.namespaces,
+            self._manager.namespace_filter.namespaces,
             _tag(sync, templates),
             _share(sync),
         )
         # Those that lack consent are skipped, where a refusal would stop the rotation for all.
-        options = Options(adopt=adopt, allow_downtime=True, timeout=timeout, manager=_MANAGER)
+        downtime = Downtime.ALLOW if sync.allows_downtime else Downtime.IF_OPTED_IN
+        options = Options(adopt=adopt, downtime=downtime, timeout=timeout, manager=_MANAGER)
         # When the spec names another path, a rotation that is under way is finished, or dropped if nobody has seen it.
         path = journal.state.dynamic or _path(sync)
         abort = path != _path(sync) and not journal.state.published

@@ -1,23 +1,22 @@
-"""A SecretSync's status. It has no clock that ticks, so it is the same for as long as the facts are."""
+"""Building a SecretSync's status. It has no time of the last check, so it is written only when a fact changes."""
 
 import time
-from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from keyturn.controller.secret_sync.resource import SecretSync
 from keyturn.kube.metadata import conditions, format_timestamp
 from keyturn.kube.objects import Object
-from keyturn.kube.refs import Ref
-from keyturn.plan import is_debugger
 from keyturn.render.provenance import Origin
-from keyturn.verdicts import WORST_FIRST, KeyStatus, Verdict
+from keyturn.verdicts import KeyStatus, Summary, Verdict
 
 _WORKLOADS_SHOWN = 5
 _MAX_MESSAGE = 1000
 
 
-class Condition(NamedTuple):
+class SyncCondition(NamedTuple):
+    """One entry of `status.conditions`, without its type and times."""
+
     # None for unknown.
     holds: bool | None
     reason: str
@@ -25,48 +24,43 @@ class Condition(NamedTuple):
 
 
 class Holders(NamedTuple):
-    delivered: Condition
+    """Who holds the Secret's values: the `Delivered` condition, and the counts for `status.containers`."""
+
+    delivered: SyncCondition
     counts: Object | None = None
     # Why a dynamic credential's next rotation would leave a workload behind.
     needs_consent: str = ""
 
 
-IN_STEP = Condition(True, "InStep", "the Secret holds what the store did at the last read")
-WRITING = Condition(False, "Writing", "the Secret is being written")
-UNCOUNTED = Holders(Condition(None, "Writing", "the Secret is being written"))
-NO_SECRET = Holders(Condition(False, "NoSecret", "the Secret has not been written"))
+IN_STEP = SyncCondition(True, "InStep", "the Secret holds what the store did at the last read")
+WRITING = SyncCondition(False, "Writing", "the Secret is being written")
+UNCOUNTED = Holders(SyncCondition(None, "Writing", "the Secret is being written"))
+NO_SECRET = Holders(SyncCondition(False, "NoSecret", "the Secret has not been written"))
 
 
-def holders(readings: Iterable[KeyStatus]) -> Holders:
-    """A container that reads several keys has the worst of their verdicts."""
-    worst: dict[tuple[str, str], KeyStatus] = {}
-    for reading in sorted(readings, key=lambda reading: WORST_FIRST.index(reading.verdict)):
-        if reading.start and not is_debugger(reading):
-            worst.setdefault((reading.pod_name, reading.container.name), reading)
-    counts = Counter(reading.verdict for reading in worst.values())
+def holders(statuses: Iterable[KeyStatus]) -> Holders:
+    """Sum up the verdicts on a Secret's consumers."""
+    summary = Summary(status for status in statuses if not status.is_debugger)
+    counts, total = summary.counts, len(summary.containers)
     current = counts[Verdict.CURRENT]
-    shown = {str(verdict): counts[verdict] for verdict in Verdict} | {"summary": f"{current}/{len(worst)}"}
-    if not worst:
-        return Holders(Condition(True, "NoConsumers", "no running container reads the Secret"), shown)
-    told = f"{current} of {len(worst)} containers hold the current value, as inferred from start times and stamps"
-    if current == len(worst):
-        return Holders(Condition(True, "Current", told), shown)
-    behind: dict[Ref, Verdict] = {}
-    for reading in worst.values():
-        if reading.verdict is not Verdict.CURRENT:
-            behind.setdefault(reading.workload.ref, reading.verdict)
-    names = [f"{ref} is {verdict}" for ref, verdict in sorted(behind.items())]
+    shown = {str(verdict): counts[verdict] for verdict in Verdict} | {"summary": f"{current}/{total}"}
+    if not total:
+        return Holders(SyncCondition(True, "NoConsumers", "no running container reads the Secret"), shown)
+    told = f"{current} of {total} containers hold the current value, as inferred from start times and stamps"
+    if current == total:
+        return Holders(SyncCondition(True, "Current", told), shown)
+    names = [f"{ref} is {verdict}" for ref, verdict in sorted(summary.workloads_behind().items())]
     more = f", and {len(names) - _WORKLOADS_SHOWN} more" if names[_WORKLOADS_SHOWN:] else ""
     message = f"{told}; {', '.join(names[:_WORKLOADS_SHOWN])}{more}"
     if counts[Verdict.STALE]:
-        return Holders(Condition(False, "Stale", message), shown)
-    return Holders(Condition(None, "Unconfirmed", message), shown)
+        return Holders(SyncCondition(False, "Stale", message), shown)
+    return Holders(SyncCondition(None, "Unconfirmed", message), shown)
 
 
 def status(
-    sync: SecretSync, synced: Condition, held: Holders, origins: list[Origin] | None, lease: Object | None = None
+    sync: SecretSync, synced: SyncCondition, held: Holders, origins: list[Origin] | None, lease: Object | None = None
 ) -> Object:
-    """With `origins` None, the Secret is as it was, and so are its sources."""
+    """Return the whole status. If `origins` is None, the Secret was not written, and its sources stay as they were."""
     ready = held.delivered if synced.holds else synced
     found = {"Ready": ready._replace(holds=bool(ready.holds)), "Synced": synced, "Delivered": held.delivered}
     sources = sync.status.get("sources") if origins is None else [_source(origin) for origin in origins if origin.found]
@@ -84,7 +78,7 @@ def _source(origin: Origin) -> Object:
     return {"path": origin.path} | ({"version": origin.version} if origin.version else {})
 
 
-def _condition(sync: SecretSync, name: str, condition: Condition) -> Object:
+def _condition(sync: SecretSync, name: str, condition: SyncCondition) -> Object:
     state = "Unknown" if condition.holds is None else str(condition.holds)
     before = conditions(sync.body).get(name, {})
     now = format_timestamp(time.time())

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import ClassVar, Protocol
 
 from keyturn.errors import Location
-from keyturn.kube.metadata import controller_of
+from keyturn.kube.metadata import annotations, controller_of
 from keyturn.kube.objects import FieldPath, Object
 from keyturn.kube.pods import references
 from keyturn.kube.refs import Ref, owner_ref
@@ -67,6 +67,14 @@ class Workload:
     revisions: list[Object] = field(default_factory=list, repr=False)
     # Set if the workload comes from an input and not from the cluster.
     document: Declaration | None = None
+    # The annotations that it takes over from its `template_source`.
+    inherited_annotations: dict[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        """The workload's own annotations, together with any that it inherits."""
+        own = annotations(self.body)
+        return self.inherited_annotations | own if self.inherited_annotations else own
 
     @property
     def spec(self) -> Object:

@@ -10,10 +10,9 @@ from typing import NamedTuple
 from jinja2 import Environment, StrictUndefined
 
 from keyturn.explain.map import Consumer, Map
-from keyturn.explain.readers import worst
 from keyturn.report.explanations import need, need_reason, via
 from keyturn.report.terminal import listed
-from keyturn.verdicts import WORST_FIRST, Verdict
+from keyturn.verdicts import WORST_FIRST, Verdict, worst_verdict
 
 
 class _Need(NamedTuple):
@@ -35,7 +34,7 @@ def _page(found: Map) -> str:
     verdicts = defaultdict(list)
     for consumer in (consumer for route in found.routes for consumer in route.consumers):
         verdicts[consumer.workload, consumer.container].append(consumer.verdict)
-    counts = Counter(map(worst, verdicts.values()))
+    counts = Counter(map(worst_verdict, verdicts.values()))
     return environment.from_string(template).render(
         map=found,
         containers=len(verdicts),
@@ -67,7 +66,7 @@ def _needs(consumer: Consumer) -> list[_Need]:
 def _pods(consumer: Consumer) -> list[tuple[str, Verdict, str, str, str]]:
     """One row for the keys that a Pod has in the same state."""
     keys = defaultdict(list)
-    for reading in (reading for reader in consumer.readers for reading in reader.readings):
+    for reading in (reading for reader in consumer.readers for reading in reader.statuses):
         keys[reading.pod_name, reading.verdict, reading.evidence, reading.reason].append(reading.read.source.key)
     rows = [(pod, verdict, listed(names), str(how), why) for (pod, verdict, how, why), names in keys.items()]
     return sorted(rows, key=lambda row: (WORST_FIRST.index(row[1]), row[0]))

@@ -9,7 +9,7 @@ import pytest
 from keyturn.errors import InputError
 from keyturn.kube.live_object import LiveObject
 from keyturn.plan.desired import desired_objects
-from keyturn.plan.varying import keeping_live
+from keyturn.plan.varying import keep_varying_keys
 from keyturn.render.provenance import read_origins
 from tests.support.charts import P, keys, rendered, secret, write_chart
 from tests.support.policies import policy_text
@@ -128,5 +128,5 @@ def test_only_the_time_of_rendering_is_no_change(tmp_path, expression, old, is_k
     values = f"pw: {P}" + "\nstored: <path:kv/data/a#at>" * ("stored" in expression)
     desired = desired_objects(rendered(chart, stored, values, for_delivery=True).documents, "app")
     live = LiveObject(desired[0].ref, stored_secret("s", k=old))
-    (wanted,) = keeping_live(desired, {live.ref: live})
+    (wanted,) = keep_varying_keys(desired, {live.ref: live})
     assert (wanted.contents.data == live.contents.data) == is_kept

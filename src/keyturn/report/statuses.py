@@ -1,15 +1,15 @@
 """Containers' verdicts, for `status` and the end of a run."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from keyturn.consumers import UnmodelledRead
 from keyturn.kube.kinds.workload import Workload
 from keyturn.kube.objects import Object
 from keyturn.kube.pods import Role
-from keyturn.plan import Action, Status
+from keyturn.plan import Action, StatusReport
 from keyturn.report.terminal import coloured, counted, listed, table
-from keyturn.verdicts import WORST_FIRST, Evidence, KeyStatus, Verdict
+from keyturn.verdicts import WORST_FIRST, KeyStatus, Summary, Verdict
 
 
 def how(reading: KeyStatus) -> str:
@@ -78,43 +78,40 @@ def reading_table(readings: Sequence[KeyStatus], indent: str = "") -> list[str]:
 
 def tally(readings: Iterable[KeyStatus]) -> str:
     """Each container counts once, by its worst verdict."""
-    by_container = defaultdict(list)
-    for reading in readings:
-        by_container[id(reading.pod), reading.container.name].append(reading)
-    if not by_container:
+    summary = Summary(readings)
+    if not summary.containers:
         return "No running container reads it."
-    counts = Counter(min((r.verdict for r in each), key=WORST_FIRST.index) for each in by_container.values())
-    observed = sum(all(r.evidence is Evidence.OBSERVED for r in each) for each in by_container.values())
-    inferred = len(by_container) - observed
+    counts, observed = summary.counts, summary.observed
+    inferred = len(summary.containers) - observed
     evidence = (
         f"{observed} observed, {inferred} inferred" if observed and inferred else "observed" if observed else "inferred"
     )
     verdicts = ", ".join(f"{counts[verdict]} {coloured(verdict)}" for verdict in WORST_FIRST if counts[verdict])
-    return f"{counted(len(by_container), 'container')}: {verdicts} ({evidence})."
+    return f"{counted(len(summary.containers), 'container')}: {verdicts} ({evidence})."
 
 
-def status_lines(status: Status, *, probed: bool) -> list[str]:
+def status_lines(status: StatusReport, *, probed: bool) -> list[str]:
     stuck = [
         f"{step.workload.ref.qualified}: {step.reason}"
         for step in status.steps
-        if step.held or step.action in (Action.SKIP, Action.BLOCKED, Action.WAIT)
+        if step.to_evict or step.action in (Action.SKIP, Action.BLOCKED, Action.WAIT)
     ]
     lines = (
-        [*reading_table(status.readings), "", tally(status.readings)]
-        if status.readings
+        [*reading_table(status.statuses), "", tally(status.statuses)]
+        if status.statuses
         else ["No running container reads a key."]
     )
-    if not probed and any(reading.verdict is Verdict.UNCONFIRMED for reading in status.readings):
+    if not probed and any(reading.verdict is Verdict.UNCONFIRMED for reading in status.statuses):
         lines.append("--probe reads inside the containers, and settles most doubts.")
-    fixable = {r.read.source.object for step in status.steps if step.acts for r in step.due}
+    fixable = {r.read.source.object for step in status.steps if step.acts for r in step.to_update}
     lines += [f"To bring them up to date: keyturn refresh {ref} -n {ref.namespace}" for ref in sorted(fixable)]
-    return lines + note_lines([*stuck, *status.notes, *outside_notes(status.outside)])
+    return lines + note_lines([*stuck, *status.notes, *outside_notes(status.unmodelled)])
 
 
-def status_data(status: Status) -> Object:
-    held = {id(r): step.reason for step in status.steps if step.reason for r in step.due}
+def status_data(status: StatusReport) -> Object:
+    held = {id(r): step.reason for step in status.steps if step.reason for r in step.to_update}
     return {
-        "consumers": [reading_data(reading) | {"obstacle": held.get(id(reading))} for reading in status.readings],
-        "outside": outside_data(status.outside),
+        "consumers": [reading_data(reading) | {"obstacle": held.get(id(reading))} for reading in status.statuses],
+        "outside": outside_data(status.unmodelled),
         "notes": status.notes,
     }

@@ -11,20 +11,22 @@ from keyturn.kube.live_object import LiveObject
 from keyturn.kube.objects import Object
 from keyturn.kube.refs import Ref, is_name, ref_of
 from keyturn.kube.resources import CONFIG_MAP, INGRESS, SECRET, SERVICE_ACCOUNT, Resource
+from keyturn.kube.well_known import HELM_RELEASE_TYPE
 from keyturn.live.snapshot import read_objects
 from keyturn.live.workloads import list_workloads
 
-# Helm's record of a release is large and compressed, and no Pod reads it.
-_HELM_RELEASE = "helm.sh/release.v1"
 
+async def read_for_check(client: Client, namespace: str) -> Scope:
+    """Read one namespace, or all of them if `namespace` is empty.
 
-async def audit(client: Client, namespace: str) -> Scope:
-    """One namespace, or all if it is empty. Objects that may not be listed are read by name, which must be allowed."""
+    Secrets and ConfigMaps that may not be listed are read by name, and Denied is raised if that is not allowed either.
+    """
     denied: dict[str, Denied] = {}
 
     async def listed(kind: Resource) -> list[Object]:
         try:
-            return [body for body in await client.list(kind, namespace) if body.get("type") != _HELM_RELEASE]
+            # Helm's record of a release is large and compressed, and no Pod reads it.
+            return [body for body in await client.list(kind, namespace) if body.get("type") != HELM_RELEASE_TYPE]
         except Denied as error:
             denied[kind.kind] = error
             return []

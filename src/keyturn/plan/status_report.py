@@ -1,0 +1,57 @@
+"""The answer of `keyturn status`: the plan of a refresh, read for its verdicts and never carried out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from keyturn.consumers import UnmodelledRead, containers
+from keyturn.kube.kinds import Workload
+from keyturn.kube.refs import Ref
+from keyturn.plan.planner import Plan
+from keyturn.plan.steps import Step
+from keyturn.verdicts import KeyStatus, Summary, Verdict
+
+
+@dataclass(frozen=True, repr=False)
+class StatusReport:
+    """How the running containers stand, and why any of them would stay behind."""
+
+    # The containers that have started.
+    statuses: Sequence[KeyStatus]
+    # What a refresh would do.
+    steps: Sequence[Step]
+    unmodelled: Sequence[tuple[Workload, UnmodelledRead]]
+    notes: Sequence[str]
+    # The objects that were asked about.
+    objects: frozenset[Ref]
+    # Whether a running container requires a key or an object that is gone, so that nothing says what it holds.
+    has_missing_keys: bool
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self:
+        """Read the report from the plan of a refresh."""
+        missing: list[str] = []
+        for workload in plan.snapshot.consumers_of(plan.scope.objects):
+            found = (each for pod in workload.pods for each in containers(pod, workload.ref.namespace, plan.catalog))
+            faults = (fault for container in found for fault in container.faults if fault.object in plan.scope.objects)
+            missing += dict.fromkeys(f"{workload.ref.qualified}: {fault.message}" for fault in faults)
+        started = [status for status in plan.statuses if status.start]
+        notes = [*plan.snapshot.notes, *missing]
+        return cls(started, plan.steps, plan.unmodelled, notes, plan.scope.objects, has_missing_keys=bool(missing))
+
+    @cached_property
+    def summary(self) -> Summary:
+        """The verdicts, counted by container."""
+        return Summary(self.statuses)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether any container is known to hold an old value."""
+        return self.summary.verdict is Verdict.STALE
+
+    @property
+    def beyond_doubt(self) -> bool:
+        """Whether every container is current and nothing reads the objects unseen, as --strict demands."""
+        has_unseen_reader = any(read.object in self.objects for _, read in self.unmodelled)
+        return self.summary.verdict is Verdict.CURRENT and not has_unseen_reader and not self.has_missing_keys
