@@ -9,7 +9,8 @@ which its caller supplies. Other packages import the modules below directly:
 - `nondeterminism` keeps the results of random() and the clock from changing at each run.
 - `objects` knows how the API server stores an object, and `ownership` marks a generated one.
 
-Rules are built on `variables`, which fills in `{{ ... }}` with the expressions of `jmespath`.
+Rules are built on `variables`, which fills in `{{ ... }}` with the expressions of `jmespath`. `redact` keeps secret
+values out of their messages.
 """
 
 __all__ = [

@@ -1,6 +1,6 @@
 """The question that policies are asked, and what their rules share while they answer it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,8 +9,8 @@ from keyturn.kube.objects import Object
 from keyturn.kube.resources import NAMESPACE
 from keyturn.policy.lookups import ApiAddress, Cluster, ClusterReader
 from keyturn.policy.objects import RBAC_VERSION, as_stored
+from keyturn.policy.redact import HiddenValues
 from keyturn.policy.results import ObjectId, RuleError
-from keyturn.values import Value
 
 # The user name of a service account is this, followed by `namespace:name`.
 SERVICE_ACCOUNT_PREFIX = "system:serviceaccount:"
@@ -38,7 +38,7 @@ class PolicyRequest:
     # The result is yet to be sent to the API server, where the same policies may meet it again.
     offline: bool = False
     # Values that may stand in fields which are otherwise public. No message shows such a field.
-    hidden: Collection[Value] = ()
+    hidden: HiddenValues = field(default_factory=HiddenValues, repr=False)
     # For tests: by policy and rule name, variables that stand in for context. Dotted names reach into `request`.
     values: Mapping[tuple[str, str], Mapping[str, Any]] = field(default_factory=dict, repr=False)
 

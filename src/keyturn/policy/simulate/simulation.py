@@ -13,6 +13,7 @@ from keyturn.policy.engine import DesiredSet, Generation, generate, mutate, patc
 from keyturn.policy.lookups import Cluster, InMemoryCluster
 from keyturn.policy.nondeterminism import Stabilizer, TrialRuns
 from keyturn.policy.objects import as_stored, as_written, plural
+from keyturn.policy.redact import HiddenValues
 from keyturn.policy.request import PolicyRequest
 from keyturn.policy.results import ObjectId, RuleResult, RuleResults, RuleStatus
 from keyturn.policy.rules import Policies
@@ -55,7 +56,7 @@ def apply_policies(
     With `live`, the result is to be written to `cluster`. Random text and times then stay as they are there, and what
     a rule without `synchronize` would make is left out if it exists.
     """
-    stabilizer = Stabilizer(policies, cluster if live else None)
+    stabilizer, hidden_values = Stabilizer(policies, cluster if live else None), HiddenValues(hidden)
 
     def live_version(document: Document) -> Object | None:
         return stabilizer.live(ObjectId.of(as_stored(document.body, namespace))) if document.varying else None
@@ -67,7 +68,7 @@ def apply_policies(
             else document
             for index, document in enumerate(documents)
         ]
-        return _Simulation(policies, given, namespace, cluster, hidden, stabilizer).run()
+        return _Simulation(policies, given, namespace, cluster, hidden_values, stabilizer).run()
 
     applied = run(())
     with_chart_keys = {index: old for index, document in enumerate(documents) if (old := live_version(document))}
@@ -97,7 +98,7 @@ class _Simulation:
         documents: Sequence[Document],
         namespace: str,
         cluster: Cluster | None,
-        hidden: Collection[Value],
+        hidden: HiddenValues,
         stabilizer: Stabilizer,
     ) -> None:
         self._policies, self._namespace, self._hidden = policies, namespace, hidden

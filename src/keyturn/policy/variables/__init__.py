@@ -2,7 +2,6 @@
 
 A policy's text is parsed once, when it is loaded, into the trees of `trees`. Those are rendered in a `VariableScope`,
 which holds the variables of `builtins` and `context`. Whatever a variable brings is data, and is never parsed again.
-`redact` keeps secret values out of messages.
 """
 
 from keyturn.policy.variables.braces import ParsedVariable, Part

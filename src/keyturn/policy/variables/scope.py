@@ -4,15 +4,14 @@ Scopes nest: each context entry and each element of a foreach adds one. A variab
 a rule makes no look-up that it does not need.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import count
 from typing import Any, TypeAlias
 
 from keyturn.kube.fields import REMOVE
 from keyturn.policy.lookups import ClusterReader
+from keyturn.policy.redact import HiddenValues, masked
 from keyturn.policy.results import RuleError
-from keyturn.policy.variables.redact import masked
-from keyturn.values import Value
 
 # Computes a variable. It is given the enclosing scope, so that a redacted scope can compute it from redacted objects.
 VariableSource: TypeAlias = Callable[["VariableScope"], Any]
@@ -38,7 +37,7 @@ class VariableScope(Mapping[str, Any]):
         self,
         sources: Mapping[str, VariableSource],
         reader: ClusterReader,
-        hidden: Collection[Value],
+        hidden: HiddenValues,
         given: Mapping[str, Any],
         outer: "VariableScope | None" = None,
         is_redacted: bool = False,

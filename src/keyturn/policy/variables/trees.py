@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 from keyturn.errors import InputError, KeyturnError
 from keyturn.go.encoding import as_text
+from keyturn.policy.redact import HIDDEN
 from keyturn.policy.results import RuleError
 from keyturn.policy.selectors import Verbatim
 from keyturn.policy.syntax import PolicyNode
 from keyturn.policy.variables.braces import Part, parse_variables
 from keyturn.policy.variables.queries import Query
-from keyturn.policy.variables.redact import HIDDEN
 from keyturn.policy.variables.scope import VariableScope
 
 _ANCHOR = re.compile(r"([+<=X^]?)\((.+)\)", re.DOTALL)
@@ -75,7 +75,11 @@ def _shown(query: Query, scope: VariableScope) -> str:
         value = query.run(scope)
     except KeyturnError:
         return f"{{{{ {query.source} }}}}"
-    return as_text(value) if _is_public(query, scope, value) else HIDDEN
+    if not _is_public(query, scope, value):
+        return HIDDEN
+    # The names of keys are never masked, and neither are variables such as `request.name`, but they may hold a value.
+    text = as_text(value)
+    return HIDDEN if scope.hidden.is_in_message(text) else text
 
 
 class TextField(Interpolation):
