@@ -2,7 +2,7 @@ import pytest
 
 from keyturn.checks import run
 from keyturn.checks.ignores import Ignores
-from keyturn.checks.scope import of_input
+from keyturn.checks.scope import scope_of_input
 from keyturn.manifests.reader import read_documents
 from tests.support.manifests import stream
 
@@ -13,7 +13,7 @@ def problems():
 
     def find(*objects, keep=(), **options):
         text = objects[0] if isinstance(objects[0], str) else stream(*objects)
-        report = run.check(of_input(read_documents(text, "app.yaml"), "default", **options), Ignores())
+        report = run.check(scope_of_input(read_documents(text, "app.yaml"), "default", **options), Ignores())
         found = [finding.problem for finding in report.findings]
         return [problem for problem in found if problem.rule != "secret-in-env" or problem.rule in keep]
 

@@ -12,11 +12,11 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from keyturn.cluster.refusals import Denied, NotFound
+from keyturn.cluster.resources import Resource
 
 from keyturn.cluster.client import Client
 from keyturn.cluster.connection import connect
-from keyturn.cluster.refusals import Denied, NotFound
-from keyturn.cluster.resources import Resource
 from keyturn.errors import KeyturnError
 
 MANAGER = "keyturn-certificate"

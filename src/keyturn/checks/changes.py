@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from keyturn.checks.files import unreadable_mode
-from keyturn.checks.ignores import annotated, covers
-from keyturn.checks.scope import Pod, Scope
+from keyturn.checks.ignores import covers, ignored_rules
+from keyturn.checks.scope import CheckedPod, CheckScope
 from keyturn.consumers import Catalog
-from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.kinds import Workload
 from keyturn.kube.refs import KeyRef, Ref
 
 
@@ -33,16 +33,16 @@ def breakages(workload: Workload, before: Catalog, after: Catalog, changed: Coll
         is_new = known.isdisjoint({(fault.object, fault.key), (fault.object, None)})
         is_caused = is_new or KeyRef(fault.object, fault.key or "") in changed
         found[fault.message] = Breakage(fault.object, fault.message, fault.stops_start, is_caused)
-    if not covers([*annotated(workload.body), *annotated(workload.template)], "unreadable-mode"):
+    if not covers([*ignored_rules(workload.body), *ignored_rules(workload.template)], "unreadable-mode"):
         excused = {ref for ref, _ in _unreadable(earlier)} | {ref for ref, key in known if key is None}
         for ref, message in _unreadable(later):
             found[message] = Breakage(ref, message, False, ref not in excused)
     return list(found.values())
 
 
-def _pods(workload: Workload, catalog: Catalog) -> list[Pod]:
-    return [Pod(workload, body, Scope(catalog)) for body in (workload.template, *workload.pods)]
+def _pods(workload: Workload, catalog: Catalog) -> list[CheckedPod]:
+    return [CheckedPod(workload, body, CheckScope(catalog)) for body in (workload.template, *workload.pods)]
 
 
-def _unreadable(pods: list[Pod]) -> Iterator[tuple[Ref, str]]:
+def _unreadable(pods: list[CheckedPod]) -> Iterator[tuple[Ref, str]]:
     return ((problem.about, problem.message) for pod in pods for problem in unreadable_mode(pod) if problem.about)

@@ -4,10 +4,11 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
 
-from keyturn.checks.findings import ERROR, NOTE, WARNING, Problem, cannot_start, nearest, some, suggestion
+from keyturn.checks.findings import ERROR, NOTE, WARNING, Problem, cannot_start
 from keyturn.checks.reloads import is_restarted
-from keyturn.checks.scope import Pod
-from keyturn.consumers import Entry, Fault, FaultKind, File, VolumeMount
+from keyturn.checks.scope import CheckedPod
+from keyturn.checks.suggestions import closest_name, short_list, suggestion
+from keyturn.consumers import Fault, FaultKind, File, VolumeEntry, VolumeMount
 from keyturn.kube.objects import FieldPath, at, entries, mapping, text
 from keyturn.kube.pods import Role, projections
 from keyturn.kube.refs import Ref
@@ -16,7 +17,7 @@ from keyturn.kube.refs import Ref
 _TYPED_IN_DECIMAL = (400, 404, 440, 444, 460, 500)
 
 
-def subpath_frozen(pod: Pod) -> Iterator[Problem]:
+def subpath_frozen(pod: CheckedPod) -> Iterator[Problem]:
     """A Job's next run gets the new file, and an init container would not reread any mount."""
     if pod.workload.is_batch:
         return
@@ -31,14 +32,14 @@ def subpath_frozen(pod: Pod) -> Iterator[Problem]:
                     frozen[source.object].append((source.place, source.field))
     for ref, places in frozen.items():
         if not is_restarted(pod.workload, ref, pod.scope):
-            paths = some(path for path, _ in places)
+            paths = short_list(path for path, _ in places)
             message = f"a change to {ref} never reaches {paths} through subPath, and nothing restarts the workload"
             fix = "mount the whole volume as a directory, or annotate the workload for a controller that restarts it"
             severity = WARNING if ref.kind == "Secret" else NOTE
             yield Problem("subpath-frozen", severity, places[0][1], message, fix, ref)
 
 
-def subpath_missing(pod: Pod) -> Iterator[Problem]:
+def subpath_missing(pod: CheckedPod) -> Iterator[Problem]:
     for container in pod.containers:
         for fault in container.faults:
             if fault.rule is FaultKind.SUBPATH_MISSING:
@@ -46,13 +47,13 @@ def subpath_missing(pod: Pod) -> Iterator[Problem]:
                 yield Problem(fault.rule.value, WARNING, field, message, _subpath_fix(fault, pod), fault.object)
 
 
-def unmountable(pod: Pod) -> Iterator[Problem]:
+def unmountable(pod: CheckedPod) -> Iterator[Problem]:
     fix = "give each file a path of its own; a projected volume puts several sources in one directory"
     for container in pod.containers:
         yield from cannot_start(container, FaultKind.UNMOUNTABLE, fix)
 
 
-def unreadable_mode(pod: Pod) -> Iterator[Problem]:
+def unreadable_mode(pod: CheckedPod) -> Iterator[Problem]:
     for container in pod.containers:
         guarded = [file for file in container.files.values() if file.mode & 0o444 != 0o444 and file.mode <= 0o777]
         # An id that is still a placeholder could turn out to be root's.
@@ -66,7 +67,7 @@ def unreadable_mode(pod: Pod) -> Iterator[Problem]:
         for (field, ref), files in unreadable.items():
             who = "a user other than root" if user.uid is None else f"user {user.uid}"
             message = (
-                f"container {container.name} runs as {who} and cannot read {some(file.path for file in files)},"
+                f"container {container.name} runs as {who} and cannot read {short_list(file.path for file in files)},"
                 f" which root owns with mode {files[0].mode:04o}"
             )
             fix = "set securityContext.fsGroup on the Pod, or use mode 0444"
@@ -75,7 +76,7 @@ def unreadable_mode(pod: Pod) -> Iterator[Problem]:
             yield Problem("unreadable-mode", ERROR, field, message, fix, ref)
 
 
-def decimal_mode(pod: Pod) -> Iterator[Problem]:
+def decimal_mode(pod: CheckedPod) -> Iterator[Problem]:
     for field, mode in _modes(pod):
         is_valid = 0 <= mode <= 0o777
         if is_valid and mode not in _TYPED_IN_DECIMAL:
@@ -88,8 +89,8 @@ def decimal_mode(pod: Pod) -> Iterator[Problem]:
         yield Problem("unreadable-mode", WARNING if is_valid else ERROR, field, message, fix)
 
 
-def path_clash(pod: Pod) -> Iterator[Problem]:
-    clashes: dict[tuple[FieldPath, FieldPath], list[tuple[Entry, Entry]]] = defaultdict(list)
+def path_clash(pod: CheckedPod) -> Iterator[Problem]:
+    clashes: dict[tuple[FieldPath, FieldPath], list[tuple[VolumeEntry, VolumeEntry]]] = defaultdict(list)
     for container in pod.containers:
         for files in (container.files, container.pod_files):
             for file in files.values():
@@ -97,7 +98,7 @@ def path_clash(pod: Pod) -> Iterator[Problem]:
                     clashes[file.field, file.overrode.field].append((file, file.overrode))
     for (field, earlier_field), pairs in clashes.items():
         later, earlier = pairs[0]
-        paths = some(lost.path for _, lost in pairs)
+        paths = short_list(lost.path for _, lost in pairs)
         # The API server compares the paths that a projected volume spells out, and cannot know the objects' keys.
         is_refused = "projected" in field and field[-2] == earlier_field[-2] == "items"
         is_refused = is_refused and at(pod.spec, *field, "path") == at(pod.spec, *earlier_field, "path")
@@ -107,7 +108,7 @@ def path_clash(pod: Pod) -> Iterator[Problem]:
         yield Problem("path-clash", ERROR if is_refused else WARNING, field, message, fix, _object(earlier))
 
 
-def hidden_mount(pod: Pod) -> Iterator[Problem]:
+def hidden_mount(pod: CheckedPod) -> Iterator[Problem]:
     for container in pod.containers:
         hidden: dict[tuple[VolumeMount, Ref], list[File]] = defaultdict(list)
         for file, mount in container.hidden:
@@ -117,14 +118,14 @@ def hidden_mount(pod: Pod) -> Iterator[Problem]:
                     hidden[mount, file.source.object].append(file)
         for (mount, ref), files in hidden.items():
             message = (
-                f"container {container.name} never sees {some(file.path for file in files)} of {ref},"
+                f"container {container.name} never sees {short_list(file.path for file in files)} of {ref},"
                 f" because volume {mount.volume} is mounted at {mount.target}"
             )
             fix = "mount the volumes side by side, or merge them in one projected volume"
             yield Problem("hidden-mount", WARNING, mount.field, message, fix, ref)
 
 
-def repeated_mount_path(pod: Pod) -> Iterator[Problem]:
+def repeated_mount_path(pod: CheckedPod) -> Iterator[Problem]:
     for container in pod.containers:
         seen = set()
         for index, mount in enumerate(container.spec.get("volumeMounts") or ()):
@@ -135,7 +136,7 @@ def repeated_mount_path(pod: Pod) -> Iterator[Problem]:
             seen.add(path)
 
 
-def _subpath_fix(fault: Fault, pod: Pod) -> str:
+def _subpath_fix(fault: Fault, pod: CheckedPod) -> str:
     mount = mapping(pod.spec, *fault.field)
     subpath, names = text(mount, "subPath"), []
     for volume in pod.spec["volumes"]:
@@ -147,10 +148,10 @@ def _subpath_fix(fault: Fault, pod: Pod) -> str:
                 return f"write {paths[subpath]}: with items, subPath takes the item's path and not its key"
             contents = pod.scope.catalog.get(ref)
             names += list(paths.values() or (contents.data if contents else ()))
-    return suggestion(nearest(posixpath.normpath(subpath), names), "add the key, and replace the Pods that run")
+    return suggestion(closest_name(posixpath.normpath(subpath), names), "add the key, and replace the Pods that run")
 
 
-def _modes(pod: Pod) -> Iterator[tuple[FieldPath, int]]:
+def _modes(pod: CheckedPod) -> Iterator[tuple[FieldPath, int]]:
     for index, volume in enumerate(pod.spec.get("volumes") or ()):
         holders = [(found.selector, found.field) for found in projections(volume, ("volumes", index), "")]
         if "projected" in volume:
@@ -163,9 +164,9 @@ def _modes(pod: Pod) -> Iterator[tuple[FieldPath, int]]:
                     yield (*field, "items", number, "mode"), mode
 
 
-def _object(file: Entry) -> Ref | None:
+def _object(file: VolumeEntry) -> Ref | None:
     return file.source.object if isinstance(file, File) else None
 
 
-def _origin(file: Entry) -> str:
+def _origin(file: VolumeEntry) -> str:
     return f"key {file.source.key} of {file.source.object}" if isinstance(file, File) else file.source

@@ -1,7 +1,6 @@
 """The rules' names, and what a rule reports."""
 
-from collections.abc import Iterable, Iterator
-from difflib import get_close_matches
+from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -36,9 +35,6 @@ RULES = {
     "reload-unmatched": "A reload annotation matches nothing",
     "unknown-rule": "An ignore annotation names no rule",
 }
-# difflib's time grows with the product of its inputs.
-_MOST_CANDIDATES = 500
-_SHORTEST_SLIP, _LONGEST_NAME = 4, 253
 
 
 class Severity(StrEnum):
@@ -80,47 +76,3 @@ def cannot_start(container: Container, rule: FaultKind, fix: str) -> Iterator[Pr
         if fault.rule is rule:
             message = f"container {container.name} cannot start: {fault.message}"
             yield Problem(rule.value, ERROR, fault.field, message, fix, fault.object, fault.key)
-
-
-def nearest(name: str, names: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """The name that was probably meant. Letter case and separators count for nothing."""
-    folded = {_fold(other): other for other in names if other != name}
-    if (wanted := _fold(name)) in folded:
-        return folded[wanted]
-    if len(folded) > _MOST_CANDIDATES:
-        return None
-    return next((folded[match] for match in get_close_matches(wanted, folded, 1, cutoff)), None)
-
-
-class Slips:
-    """Finds the name that is one slip of the hand away, in a time that does not grow with the number of names.
-
-    Names in one application share most of their letters, so `nearest` would take any of them for another.
-    """
-
-    def __init__(self, names: Iterable[str]) -> None:
-        self._names = {variant: name for name in names for variant in _variants(name)}
-
-    def meant(self, name: str) -> str | None:
-        return next((self._names[variant] for variant in _variants(name) if variant in self._names), None)
-
-
-def _variants(name: str) -> list[str]:
-    """Two names share one if a letter is added, dropped, changed or swapped. Another digit is another name."""
-    text = _fold(name)
-    dropped = (text[:index] + text[index + 1 :] for index, letter in enumerate(text) if not letter.isdigit())
-    return [text, *(dropped if _SHORTEST_SLIP <= len(text) <= _LONGEST_NAME else ())]
-
-
-def suggestion(match: str | None, otherwise: str) -> str:
-    return f"did you mean {match}? If not, {otherwise}" if match else otherwise
-
-
-def _fold(name: str) -> str:
-    return name.lower().replace("_", "").replace("-", "").replace(".", "")
-
-
-def some(names: Iterable[str]) -> str:
-    """Enough of them to see what is meant."""
-    distinct = list(dict.fromkeys(names))
-    return ", ".join(distinct) if len(distinct) < 5 else f"{', '.join(distinct[:3])} and {len(distinct) - 3} more"

@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
-from keyturn.checks.findings import RULES, WARNING, Problem, nearest, suggestion
+from keyturn.checks.findings import RULES, WARNING, Problem
+from keyturn.checks.suggestions import closest_name, suggestion
 from keyturn.config import CheckIgnore
 from keyturn.errors import InputError, Location
 from keyturn.kube.metadata import annotations
@@ -15,7 +16,7 @@ IGNORE = "keyturn.dev/ignore"
 _ALL = frozenset(("all", "*"))
 
 
-def annotated(body: Object) -> list[str]:
+def ignored_rules(body: Object) -> list[str]:
     """The rules that an object's annotation lists."""
     listed = annotations(body).get(IGNORE)
     return str(listed).lower().replace(",", " ").split() if listed else []
@@ -26,7 +27,7 @@ def covers(names: Sequence[str], rule: str) -> bool:
 
 
 def unknown_rule(body: Object, path: FieldPath = ()) -> Iterator[Problem]:
-    for name in annotated(body):
+    for name in ignored_rules(body):
         if name not in RULES and name not in _ALL:
             field = (*path, "metadata", "annotations", IGNORE)
             yield Problem("unknown-rule", WARNING, field, f"{IGNORE} lists {name}, which is no rule", _hint(name))
@@ -60,4 +61,4 @@ def _names(pattern: str, ref: Ref) -> bool:
 
 
 def _hint(name: str) -> str:
-    return suggestion(nearest(name, RULES), "see `keyturn check --rules`")
+    return suggestion(closest_name(name, RULES), "see `keyturn check --rules`")

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
-from keyturn.checks.findings import ERROR, NOTE, WARNING, Problem, Severity, nearest, suggestion
-from keyturn.checks.promises import TLS_KEYS
-from keyturn.checks.scope import Pod, Scope, Subject
-from keyturn.checks.uses import PULLS, account_uses, ingress_uses, uses
+from keyturn.checks.findings import ERROR, NOTE, WARNING, Problem, Severity
+from keyturn.checks.generated import TLS_KEYS
+from keyturn.checks.scope import CheckedObject, CheckedPod, CheckScope
+from keyturn.checks.suggestions import closest_name, suggestion
+from keyturn.checks.uses import VIA_PULL_SECRETS, account_uses, ingress_uses, secret_uses
 from keyturn.consumers import FILLED_LATER, Container, Fault, FaultKind, unmodelled_reads
 from keyturn.kube.data import holds_placeholder
-from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.kinds import Workload
 from keyturn.kube.objects import FieldPath
 from keyturn.kube.pods import KEY_REF_KINDS
 from keyturn.kube.refs import KeyRef, Ref, core_ref
@@ -16,7 +17,7 @@ from keyturn.kube.refs import KeyRef, Ref, core_ref
 _PULL_KEYS = (".dockerconfigjson", ".dockercfg")
 
 
-def missing_object(pod: Pod) -> Iterator[Problem]:
+def missing_object(pod: CheckedPod) -> Iterator[Problem]:
     catalog, seen = pod.scope.catalog, set()
     for container in pod.containers:
         for ref, field in _required(container):
@@ -27,14 +28,14 @@ def missing_object(pod: Pod) -> Iterator[Problem]:
                 yield from _absent(ref, field, need, WARNING if is_idle else ERROR, pod.scope)
 
 
-def missing_key(pod: Pod) -> Iterator[Problem]:
+def missing_key(pod: CheckedPod) -> Iterator[Problem]:
     for container in pod.containers:
         for fault in container.faults:
             if fault.rule is FaultKind.MISSING_KEY and (pod.scope.rendered or not FILLED_LATER.search(fault.key or "")):
                 yield _missing_key(fault, container, pod.scope)
 
 
-def mistyped_optional_key(pod: Pod) -> Iterator[Problem]:
+def mistyped_optional_key(pod: CheckedPod) -> Iterator[Problem]:
     """An optional key may well be absent. It is a slip if the object has nearly that key, and nothing here reads it."""
     for container in pod.containers:
         for index, entry in enumerate(container.spec.get("env") or ()):
@@ -51,13 +52,13 @@ def mistyped_optional_key(pod: Pod) -> Iterator[Problem]:
                     yield Problem("missing-key", NOTE, field, message, f"did you mean {meant}?", ref, key)
 
 
-def missing_pull_secret(pod: Pod) -> Iterator[Problem]:
+def missing_pull_secret(pod: CheckedPod) -> Iterator[Problem]:
     for index, entry in enumerate(pod.spec.get("imagePullSecrets") or ()):
         ref = core_ref("Secret", pod.workload.ref.namespace, entry.get("name", ""))
         yield from _pull_secret(ref, ("imagePullSecrets", index), pod.scope)
 
 
-def missing_driver_secret(pod: Pod) -> Iterator[Problem]:
+def missing_driver_secret(pod: CheckedPod) -> Iterator[Problem]:
     if all("secret" in volume or "configMap" in volume for volume in pod.spec.get("volumes") or ()):
         return
     for via, ref in unmodelled_reads(pod.body, pod.workload.ref.namespace):
@@ -65,8 +66,8 @@ def missing_driver_secret(pod: Pod) -> Iterator[Problem]:
             yield from _absent(ref, ("volumes",), f"its {via} cannot be mounted without", WARNING, pod.scope)
 
 
-def ingress_tls(subject: Subject, scope: Scope) -> Iterator[Problem]:
-    for _, ref, _, field in ingress_uses(subject.ref, subject.body):
+def ingress_tls(checked: CheckedObject, scope: CheckScope) -> Iterator[Problem]:
+    for _, ref, _, field in ingress_uses(checked.ref, checked.body):
         yield from _absent(ref, field, "its hosts get a default certificate, or none, without", WARNING, scope)
         contents = scope.catalog.get(ref)
         for key in filter(contents.lacks, TLS_KEYS) if contents else ():
@@ -75,19 +76,19 @@ def ingress_tls(subject: Subject, scope: Scope) -> Iterator[Problem]:
             yield Problem("missing-key", WARNING, field, message, fix, ref, key)
 
 
-def service_account(subject: Subject, scope: Scope) -> Iterator[Problem]:
-    for _, ref, via, field in account_uses(subject.ref, subject.body):
-        if via == PULLS:
+def service_account(checked: CheckedObject, scope: CheckScope) -> Iterator[Problem]:
+    for _, ref, via, field in account_uses(checked.ref, checked.body):
+        if via == VIA_PULL_SECRETS:
             yield from _pull_secret(ref, field, scope)
         else:
             yield from _absent(ref, field, "its list of secrets names", WARNING, scope)
 
 
-def referenced(workloads: Collection[Workload], subjects: Iterable[Subject]) -> Iterator[Ref]:
+def referenced_objects(workloads: Collection[Workload], objects: Iterable[CheckedObject]) -> Iterator[Ref]:
     """Every object that these rules ask about."""
     for workload in workloads:
         yield from workload.references
-    yield from (use.secret for use in uses(workloads, ((subject.ref, subject.body) for subject in subjects)))
+    yield from (use.secret for use in secret_uses(workloads, ((checked.ref, checked.body) for checked in objects)))
 
 
 def _required(container: Container) -> Iterator[tuple[Ref, FieldPath]]:
@@ -105,7 +106,7 @@ def _required(container: Container) -> Iterator[tuple[Ref, FieldPath]]:
             yield file.source.object, file.field
 
 
-def _absent(ref: Ref, field: FieldPath, need: str, severity: Severity, scope: Scope) -> Iterator[Problem]:
+def _absent(ref: Ref, field: FieldPath, need: str, severity: Severity, scope: CheckScope) -> Iterator[Problem]:
     """`severity` holds where the object is known not to exist."""
     if scope.catalog.get(ref) or not ref.name or holds_placeholder(ref.name):
         return
@@ -123,16 +124,16 @@ def _absent(ref: Ref, field: FieldPath, need: str, severity: Severity, scope: Sc
     yield Problem("missing-object", severity if is_known else NOTE, field, f"{need} {ref}, which {where}", fix, ref)
 
 
-def _missing_key(fault: Fault, container: Container, scope: Scope) -> Problem:
+def _missing_key(fault: Fault, container: Container, scope: CheckScope) -> Problem:
     ref, key = fault.object, fault.key or ""
     contents = scope.catalog[ref]
     assert contents
     severity, lack = ERROR, "has no such key"
-    fix = suggestion(nearest(key, contents.data), "add the key, or mark the reference optional")
+    fix = suggestion(closest_name(key, contents.data), "add the key, or mark the reference optional")
     if key in contents.binary:
         lack, fix = "has it under binaryData, where variables cannot read it", "move it to data, or mount it as a file"
-    elif (maker := scope.promises.makers.get(ref)) and maker != ref:
-        lack = f"gets no such key from {maker}"
+    elif (generator := scope.generated.generators.get(ref)) and generator != ref:
+        lack = f"gets no such key from {generator}"
     elif not contents.data and not scope.live:
         # Webhook certificates and the like are declared empty, for a controller or a Job to fill.
         severity, lack, fix = WARNING, "is declared with no keys", "add the key, unless something fills it in"
@@ -142,7 +143,7 @@ def _missing_key(fault: Fault, container: Container, scope: Scope) -> Problem:
     return Problem("missing-key", severity, field, message, fix, ref, key)
 
 
-def _pull_secret(ref: Ref, field: FieldPath, scope: Scope) -> Iterator[Problem]:
+def _pull_secret(ref: Ref, field: FieldPath, scope: CheckScope) -> Iterator[Problem]:
     yield from _absent(ref, field, "private images cannot be pulled without", WARNING, scope)
     if (contents := scope.catalog.get(ref)) and all(map(contents.lacks, _PULL_KEYS)):
         message = f"{ref} has no key {_PULL_KEYS[0]}, so the kubelet pulls images without it"

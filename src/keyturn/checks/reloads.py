@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 
 from keyturn import go
-from keyturn.checks.findings import ERROR, NOTE, WARNING, Problem, nearest
-from keyturn.checks.scope import Scope
+from keyturn.checks.findings import ERROR, NOTE, WARNING, Problem
+from keyturn.checks.scope import CheckScope
+from keyturn.checks.suggestions import closest_name
 from keyturn.consumers import (
     ON_CHANGE_VALUES,
     ReloaderSettings,
@@ -16,8 +17,7 @@ from keyturn.consumers import (
     matches_name,
     on_change,
 )
-from keyturn.kube.kinds.registry import kind_of
-from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.kinds import Workload, kind_of
 from keyturn.kube.metadata import annotations
 from keyturn.kube.objects import FieldPath, at
 from keyturn.kube.refs import Ref, core_ref
@@ -41,53 +41,55 @@ _DIGEST = re.compile(r"(?i)checksum|hash|sha1|sha256|digest|rollme")
 _GENERATED_NAME = re.compile(r"-[24-9bcdfghkmt]{10}\Z")
 
 
-def is_restarted(workload: Workload, ref: Ref, scope: Scope) -> bool:
+def is_restarted(workload: Workload, ref: Ref, scope: CheckScope) -> bool:
     """Also true for an object that cannot change under its name."""
     body = scope.bodies.get(ref, {})
     own, template = annotations(workload.body), annotations(workload.template)
     # A digest made at deploy time cannot follow what a controller writes later.
-    has_digest = ref not in scope.promises.makers and any(map(_DIGEST.search, template))
+    has_digest = ref not in scope.generated.generators and any(map(_DIGEST.search, template))
     return bool(
         has_digest
         or body.get("immutable")
         or _GENERATED_NAME.search(ref.name)
         or ((ON_CHANGE in own or ON_CHANGE in template) and on_change(workload) != "ignore")
         or own.get(_WAVE) == "true"
-        or (workload.ref, ref) in scope.promises.restarts
+        or (workload.ref, ref) in scope.generated.restarts
         or "vso.secrets.hashicorp.com/restartedAt" in template
         or _RELOADER.trigger(workload, ref, body)
     )
 
 
-def reload_unmatched(workload: Workload, scope: Scope) -> Iterator[Problem]:
+def reload_unmatched(workload: Workload, scope: CheckScope) -> Iterator[Problem]:
     holders: list[FieldPath] = [(), workload.template_path] if kind_of(workload.ref) else []
     for holder in dict.fromkeys(holders):
-        marks = at(workload.body, *holder, "metadata", "annotations") or {}
-        for name, value in marks.items():
+        declared = at(workload.body, *holder, "metadata", "annotations") or {}
+        for name, value in declared.items():
             field = (*holder, "metadata", "annotations", name)
             if name == ON_CHANGE and str(value).strip().lower() not in ON_CHANGE_VALUES:
                 message = f"{name} has an unknown value, so Keyturn refuses to deliver to the workload"
                 yield Problem("reload-unmatched", ERROR, field, message, f"use one of {', '.join(ON_CHANGE_VALUES)}")
             elif "stakater" in name.partition("/")[0] and "secretproviderclass" not in name:
-                for problem in _reloader(name, str(value or ""), marks, workload, scope):
+                for problem in _reloader(name, str(value or ""), declared, workload, scope):
                     yield problem._replace(field=field)
 
 
-def _reloader(name: str, value: str, marks: Mapping[str, str], workload: Workload, scope: Scope) -> Iterator[Problem]:
+def _reloader(
+    name: str, value: str, declared: Mapping[str, str], workload: Workload, scope: CheckScope
+) -> Iterator[Problem]:
     kinds = [kind for kind in _KINDS if name in _NAMES.deciding(kind)]
     if name not in _KNOWN:
-        if meant := nearest(name, _KNOWN, 0.9):
+        if meant := closest_name(name, _KNOWN, 0.9):
             yield _unmatched(f"Reloader knows no annotation {name}", f"did you mean {meant}?")
     elif name in (_NAMES.match, _NAMES.ignore):
         yield _unmatched(f"Reloader does not read {name} on a workload", "put it on the Secret or ConfigMap")
     elif name in _NAMES.exclude.values():
-        if marks is not annotations(workload.body):
+        if declared is not annotations(workload.body):
             yield _unmatched(f"Reloader does not read {name} on a Pod template", "move it to the workload's metadata")
     elif not kinds or value in go.FALSE:
         return
     elif not workload.known_to_reloader:
         yield _unmatched(f"Reloader does not restart a {workload.ref.kind}", "use a Deployment")
-    elif all(_RELOADER.in_force(workload, kind) is not marks for kind in kinds):
+    elif all(_RELOADER.in_force(workload, kind) is not declared for kind in kinds):
         if annotations(workload.body).get(name) != value:
             message = f"Reloader passes over {name} on the Pod template, as the workload has annotations of its own"
             yield _unmatched(message, "keep all of Reloader's annotations in one place")
@@ -104,7 +106,7 @@ def _reloader(name: str, value: str, marks: Mapping[str, str], workload: Workloa
         yield _unmatched(message, f'annotate the Secret or ConfigMap with {_NAMES.match}: "true"')
 
 
-def _pattern(name: str, pattern: str, kind: str, workload: Workload, scope: Scope) -> Iterator[Problem]:
+def _pattern(name: str, pattern: str, kind: str, workload: Workload, scope: CheckScope) -> Iterator[Problem]:
     if not is_valid_pattern(pattern):
         yield _unmatched(f"{pattern} in {name} is no regular expression, so Reloader skips it", "write .* for any text")
         return
@@ -115,7 +117,7 @@ def _pattern(name: str, pattern: str, kind: str, workload: Workload, scope: Scop
     others = () if is_literal(pattern) else chain(read, scope.names(kind, namespace))
     if any(matches_name(pattern, other) for other in others):
         return
-    meant = nearest(pattern, read)
+    meant = closest_name(pattern, read)
     fix = f"did you mean {meant}?" if meant else f"name a {kind} of namespace {namespace}, or remove the entry"
     where = "in its namespace" if scope.live else "that the input has or the workload reads"
     problem = _unmatched(f"{pattern} in {name} matches no {kind} {where}, so it restarts nothing", fix)
@@ -123,8 +125,8 @@ def _pattern(name: str, pattern: str, kind: str, workload: Workload, scope: Scop
     yield problem if scope.live or workload.references else problem._replace(severity=NOTE)
 
 
-def _is_unmarked(ref: Ref, scope: Scope) -> bool:
-    is_seen = ref in scope.bodies and ref not in scope.promises.makers
+def _is_unmarked(ref: Ref, scope: CheckScope) -> bool:
+    is_seen = ref in scope.bodies and ref not in scope.generated.generators
     return is_seen and annotations(scope.bodies[ref]).get(_NAMES.match) != "true"
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from keyturn.checks import files, objects, references, reloads, shipped, variables
+from keyturn.checks import data, files, placeholders, references, reloads, variables
 from keyturn.checks.findings import NOTE, WARNING, Finding, Problem, Severity
-from keyturn.checks.ignores import Ignores, annotated, covers, unknown_rule
-from keyturn.checks.scope import Pod, Scope, Subject
-from keyturn.kube.kinds.workload import Declaration, Workload
+from keyturn.checks.ignores import Ignores, covers, ignored_rules, unknown_rule
+from keyturn.checks.scope import CheckedObject, CheckedPod, CheckScope
+from keyturn.kube.kinds import Declaration, Workload
 from keyturn.kube.objects import Object
 from keyturn.kube.refs import Ref
 
@@ -35,13 +35,13 @@ _VOLUME_RULES = (
     files.repeated_mount_path,
 )
 _START_RULES = (references.missing_object, references.missing_key, variables.unusable_env_value)
-_OBJECT_RULES = (objects.invalid_data, objects.object_too_large, objects.trailing_newline, objects.last_applied_value)
+_OBJECT_RULES = (data.invalid_data, data.object_too_large, data.trailing_newline, data.last_applied_value)
 _REFERRER_RULES = (references.ingress_tls, references.service_account)
 _RANKS = {severity: rank for rank, severity in enumerate(Severity)}
 
 
 @dataclass(repr=False)
-class Report:
+class CheckReport:
     findings: list[Finding] = field(default_factory=list)
     workloads: int = 0
     objects: int = 0
@@ -54,29 +54,29 @@ class Report:
 
 
 def check(
-    scope: Scope,
+    scope: CheckScope,
     ignores: Ignores,
     only: Collection[str] | None = None,
     has: Callable[[Declaration | None], bool] = lambda _: True,
-) -> Report:
+) -> CheckReport:
     """`only` keeps to the findings that lie in these files, or are about an object in them.
 
     `has` picks the objects to check; the rest are only looked up.
     """
     workloads = [workload for workload in scope.workloads if has(workload.document)]
-    subjects = [subject for subject in scope.subjects if has(subject.document)]
-    wanted = {each.ref for each in scope.subjects if only and each.document and each.document.location.file in only}
-    report = Report([], len(workloads), len(workloads) + len(subjects), 0, list(scope.skipped))
+    objects = [checked for checked in scope.objects if has(checked.document)]
+    wanted = {each.ref for each in scope.objects if only and each.document and each.document.location.file in only}
+    report = CheckReport([], len(workloads), len(workloads) + len(objects), 0, list(scope.skipped))
 
     def record(ref: Ref, document: Declaration | None, holders: Iterable[Object], problems: Iterable[Problem]) -> None:
         if not (problems := list(problems)):
             return
-        own = [name for holder in holders for name in annotated(holder)]
+        own = [name for holder in holders for name in ignored_rules(holder)]
         file = document.location.file if document else None
         for problem in problems:
             if only is not None and file not in only and problem.about not in wanted:
                 continue
-            named = annotated(scope.bodies.get(problem.about, {})) if problem.about else ()
+            named = ignored_rules(scope.bodies.get(problem.about, {})) if problem.about else ()
             if covers((*own, *named), problem.rule) or ignores.cover(ref, file, problem):
                 report.ignored += 1
             else:
@@ -84,14 +84,14 @@ def check(
 
     for workload in workloads:
         record(workload.ref, workload.document, (workload.body, workload.template), _of_workload(workload, scope))
-    for subject in subjects:
-        record(subject.ref, subject.document, (subject.body,), _of_subject(subject, scope))
+    for checked in objects:
+        record(checked.ref, checked.document, (checked.body,), _of_object(checked, scope))
     return report
 
 
-def merged(reports: Sequence[Report]) -> Report:
+def merge_reports(reports: Sequence[CheckReport]) -> CheckReport:
     """Errors come last, beside the summary, where a terminal still shows them."""
-    return Report(
+    return CheckReport(
         sorted((finding for report in reports for finding in report.findings), key=_order),
         sum(report.workloads for report in reports),
         sum(report.objects for report in reports),
@@ -100,10 +100,10 @@ def merged(reports: Sequence[Report]) -> Report:
     )
 
 
-def _of_workload(workload: Workload, scope: Scope) -> Iterator[Problem]:
+def _of_workload(workload: Workload, scope: CheckScope) -> Iterator[Problem]:
     path = workload.template_path
     body = workload.pod
-    pod = Pod(workload, body, scope)
+    pod = CheckedPod(workload, body, scope)
     rules = _POD_RULES + _VOLUME_RULES if pod.spec.get("volumes") else _POD_RULES
     problems = dict.fromkeys([problem for rule in rules for problem in rule(pod)])
     for problem in problems:
@@ -115,16 +115,16 @@ def _of_workload(workload: Workload, scope: Scope) -> Iterator[Problem]:
     if path:
         yield from unknown_rule(body, path)
     if scope.rendered:
-        yield from shipped.unresolved_placeholder(workload.body or body)
+        yield from placeholders.unresolved_placeholder(workload.body or body)
 
 
-def _of_running_pods(workload: Workload, scope: Scope, of_template: Iterable[Problem]) -> Iterator[Problem]:
+def _of_running_pods(workload: Workload, scope: CheckScope, of_template: Iterable[Problem]) -> Iterator[Problem]:
     """A Pod of an earlier template, or one that admission added to, can need what the template does not."""
     seen = {(problem.rule, problem.about, problem.key) for problem in of_template if problem.severity is not NOTE}
     for body in workload.pods:
         if body is workload.pod or body["metadata"].get("deletionTimestamp"):
             continue
-        pod = Pod(workload, body, scope)
+        pod = CheckedPod(workload, body, scope)
         for problem in (problem for rule in _START_RULES for problem in rule(pod)):
             if (identity := (problem.rule, problem.about, problem.key)) not in seen:
                 seen.add(identity)
@@ -132,12 +132,12 @@ def _of_running_pods(workload: Workload, scope: Scope, of_template: Iterable[Pro
                 yield problem._replace(severity=WARNING, message=message, fix=f"replace the Pod, or: {problem.fix}")
 
 
-def _of_subject(subject: Subject, scope: Scope) -> Iterator[Problem]:
-    for rule in _OBJECT_RULES if subject.contents else _REFERRER_RULES:
-        yield from rule(subject, scope)
-    yield from unknown_rule(subject.body)
+def _of_object(checked: CheckedObject, scope: CheckScope) -> Iterator[Problem]:
+    for rule in _OBJECT_RULES if checked.contents else _REFERRER_RULES:
+        yield from rule(checked, scope)
+    yield from unknown_rule(checked.body)
     if scope.rendered:
-        yield from shipped.unresolved_placeholder(subject.body)
+        yield from placeholders.unresolved_placeholder(checked.body)
 
 
 def _order(finding: Finding) -> tuple[int, str, int, str, str]:

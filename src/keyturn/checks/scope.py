@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from keyturn.checks.findings import Slips
-from keyturn.checks.promises import Promises, promises
-from keyturn.consumers import Catalog, Container, Flaw, containers, describe
+from keyturn.checks.generated import GeneratedObjects, generated_objects
+from keyturn.checks.suggestions import TypoIndex
+from keyturn.consumers import Catalog, Container, InvalidEntry, containers, describe
 from keyturn.kube.data import DATA_FIELDS, Contents
-from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.kinds import Workload
 from keyturn.kube.objects import Object, group_of
 from keyturn.kube.refs import Ref, core_ref, ref_of
 from keyturn.manifests.document import Document
@@ -19,22 +19,22 @@ from keyturn.manifests.document import Document
 _EVERYWHERE = {"kube-root-ca.crt": "ca.crt", "openshift-service-ca.crt": "service-ca.crt"}
 
 
-class Subject(NamedTuple):
+class CheckedObject(NamedTuple):
     """An object that is not a workload. Only a Secret or ConfigMap has contents."""
 
     ref: Ref
     body: Object
     document: Document | None = None
     contents: Contents | None = None
-    flaws: Sequence[Flaw] = ()
+    invalid_entries: Sequence[InvalidEntry] = ()
 
 
 @dataclass(repr=False)
-class Scope:
+class CheckScope:
     catalog: Catalog
     workloads: Sequence[Workload] = ()
-    subjects: Sequence[Subject] = ()
-    promises: Promises = field(default_factory=lambda: Promises({}, {}, set()))
+    objects: Sequence[CheckedObject] = ()
+    generated: GeneratedObjects = field(default_factory=lambda: GeneratedObjects({}, {}, set()))
     live: bool = False
     # Placeholders should be gone by now.
     rendered: bool = False
@@ -42,11 +42,11 @@ class Scope:
     resolved: bool = False
     # What could not be read.
     skipped: list[str] = field(default_factory=list)
-    _slips: dict[Ref, Slips] = field(default_factory=dict)
+    _typo_indexes: dict[Ref, TypoIndex] = field(default_factory=dict)
 
     @cached_property
     def bodies(self) -> dict[Ref, Object]:
-        return {subject.ref: subject.body for subject in self.subjects if subject.contents}
+        return {checked.ref: checked.body for checked in self.objects if checked.contents}
 
     def names(self, kind: str, namespace: str) -> Sequence[str]:
         return self._index[0].get((kind, namespace), ())
@@ -61,9 +61,9 @@ class Scope:
         return self._meant(ref, (self.catalog[ref] or Contents({})).data, key)
 
     def _meant(self, place: Ref, names: Iterable[str], name: str) -> str | None:
-        if place not in self._slips:
-            self._slips[place] = Slips(names)
-        return self._slips[place].meant(name)
+        if place not in self._typo_indexes:
+            self._typo_indexes[place] = TypoIndex(names)
+        return self._typo_indexes[place].meant(name)
 
     @cached_property
     def _index(self) -> tuple[dict[tuple[str, str], list[str]], ...]:
@@ -75,10 +75,10 @@ class Scope:
         return names, namespaces
 
 
-class Pod:
+class CheckedPod:
     """A workload's Pod, as it would be if it started now."""
 
-    def __init__(self, workload: Workload, body: Object, scope: Scope) -> None:
+    def __init__(self, workload: Workload, body: Object, scope: CheckScope) -> None:
         self.workload = workload
         self.body = body
         self.spec: Object = body.get("spec") or {}
@@ -86,15 +86,17 @@ class Pod:
         self.containers: list[Container] = containers(body, workload.ref.namespace, scope.catalog)
 
 
-def of_input(documents: Sequence[Document], namespace: str, *, rendered: bool = False, resolved: bool = False) -> Scope:
-    promised = promises(documents, namespace)
-    described = describe(documents, namespace, promised.contents)
+def scope_of_input(
+    documents: Sequence[Document], namespace: str, *, rendered: bool = False, resolved: bool = False
+) -> CheckScope:
+    generated = generated_objects(documents, namespace)
+    described = describe(documents, namespace, generated.contents)
     catalog = dict(described.catalog)
     declared = {id(workload.document) for workload in described.workloads}
-    flaws = defaultdict(list)
-    for flaw in described.flaws:
-        flaws[id(flaw.document)].append(flaw)
-    subjects = []
+    invalid_entries = defaultdict(list)
+    for flaw in described.invalid_entries:
+        invalid_entries[id(flaw.document)].append(flaw)
+    objects = []
     for document in documents:
         if id(document) in declared or document.absent:
             continue
@@ -105,10 +107,10 @@ def of_input(documents: Sequence[Document], namespace: str, *, rendered: bool = 
             if described.documents[ref] is not document:
                 contents = describe([document], namespace).catalog[ref]
                 catalog[ref] = _either(contents, catalog[ref])
-        subjects.append(Subject(ref, body, document, contents, flaws.get(id(document), ())))
+        objects.append(CheckedObject(ref, body, document, contents, invalid_entries.get(id(document), ())))
     for ref, contents in _published({workload.ref.namespace for workload in described.workloads}):
         catalog.setdefault(ref, contents)
-    return Scope(catalog, described.workloads, subjects, promised, rendered=rendered, resolved=resolved)
+    return CheckScope(catalog, described.workloads, objects, generated, rendered=rendered, resolved=resolved)
 
 
 def _either(earlier: Contents | None, later: Contents | None) -> Contents | None:

@@ -5,8 +5,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from keyturn.checks.findings import ERROR, NOTE, WARNING, Problem, cannot_start, nearest, some
-from keyturn.checks.scope import Pod
+from keyturn.checks.findings import ERROR, NOTE, WARNING, Problem, cannot_start
+from keyturn.checks.scope import CheckedPod
+from keyturn.checks.suggestions import closest_name, short_list
 from keyturn.consumers import MAX_VARIABLE_BYTES, Argument, Catalog, Container, FaultKind, Unresolved, Variable, content
 from keyturn.kube.objects import FieldPath
 from keyturn.kube.refs import KeyRef, Ref
@@ -22,7 +23,7 @@ _NOT_SENSITIVE = re.compile(
 )
 
 
-def unusable_env_value(pod: Pod) -> Iterator[Problem]:
+def unusable_env_value(pod: CheckedPod) -> Iterator[Problem]:
     fix = "mount the key as a file, or store it in an encoding such as base64"
     for container in pod.containers:
         yield from cannot_start(container, FaultKind.UNUSABLE_ENV_VALUE, fix)
@@ -36,7 +37,7 @@ def unusable_env_value(pod: Pod) -> Iterator[Problem]:
                 yield Problem("unusable-env-value", ERROR, variable.field, message, move)
 
 
-def overridden_variable(pod: Pod) -> Iterator[Problem]:
+def overridden_variable(pod: CheckedPod) -> Iterator[Problem]:
     for container in pod.containers:
         pairs: dict[tuple[FieldPath, FieldPath], list[tuple[Variable, Variable]]] = defaultdict(list)
         for variable in container.variables.values():
@@ -48,7 +49,7 @@ def overridden_variable(pod: Pod) -> Iterator[Problem]:
             yield _overridden(found, container, pod.scope.catalog)
 
 
-def unresolved_variable(pod: Pod) -> Iterator[Problem]:
+def unresolved_variable(pod: CheckedPod) -> Iterator[Problem]:
     for container in pod.containers:
         holders: Iterable[Variable | Argument] = (*container.variables.values(), *_arguments(container))
         for name, field in {part: 0 for holder in holders for part in holder.parts if type(part) is Unresolved}:
@@ -63,7 +64,7 @@ def unresolved_variable(pod: Pod) -> Iterator[Problem]:
                 fix = f"add the optional key that sets {name}, or give the variable a default in an earlier entry"
             else:
                 fix = "define it under env; the image's own variables need a shell and ${...}. `$$(` stands for `$(`"
-                if meant := nearest(name, container.variables, 0.8):
+                if meant := closest_name(name, container.variables, 0.8):
                     fix = f"did you mean $({meant})? If not, {fix}"
             # What looks like a name could be a piece of a password that was put here.
             shown = "..." if pod.scope.resolved and name not in container.variables else name
@@ -71,7 +72,7 @@ def unresolved_variable(pod: Pod) -> Iterator[Problem]:
             yield Problem("unresolved-variable", WARNING, field, message, fix)
 
 
-def dropped_env_name(pod: Pod) -> Iterator[Problem]:
+def dropped_env_name(pod: CheckedPod) -> Iterator[Problem]:
     """A name typed under `env` is meant so; envFrom makes names of whatever keys there are."""
     for container in pod.containers:
         odd: dict[FieldPath, list[Variable]] = defaultdict(list)
@@ -79,7 +80,7 @@ def dropped_env_name(pod: Pod) -> Iterator[Problem]:
             if not (name.isidentifier() and name.isascii()):
                 odd[variable.field if variable.via == "envFrom" else (*container.field, "env")].append(variable)
         for variables in odd.values():
-            first, names = variables[0], some(variable.name for variable in variables)
+            first, names = variables[0], short_list(variable.name for variable in variables)
             program = posixpath.basename(str((container.spec.get("command") or [""])[0]))
             about = next((key.object for key in first.keys), None)
             if program in _DROPPING_SHELLS:
@@ -87,14 +88,14 @@ def dropped_env_name(pod: Pod) -> Iterator[Problem]:
             elif first.via != "envFrom":
                 continue
             elif digits := [variable.name for variable in variables if variable.name[0].isdigit()]:
-                severity, risk = WARNING, f"gets {some(digits)} from {about}, which older kubelets and dash drop"
+                severity, risk = WARNING, f"gets {short_list(digits)} from {about}, which older kubelets and dash drop"
             else:
                 severity, risk = NOTE, f"gets {names} from {about}, which an sh script in its image may drop"
             fix = "use only letters, digits and _ in a variable's name, and no digit first"
             yield Problem("dropped-env-name", severity, first.field, f"container {container.name} {risk}", fix, about)
 
 
-def secret_in_args(pod: Pod) -> Iterator[Problem]:
+def secret_in_args(pod: CheckedPod) -> Iterator[Problem]:
     for container in pod.containers:
         for argument in _arguments(container):
             for ref, key in argument.keys:
@@ -108,7 +109,7 @@ def secret_in_args(pod: Pod) -> Iterator[Problem]:
                     yield Problem("secret-in-args", severity, argument.field, message, fix, ref, key)
 
 
-def secret_in_env(pod: Pod) -> Iterator[Problem]:
+def secret_in_env(pod: CheckedPod) -> Iterator[Problem]:
     """One note for each Secret of a workload, however many keys and containers there are."""
     first: dict[Ref, tuple[FieldPath, Container]] = {}
     for container in pod.containers:
@@ -146,7 +147,7 @@ def _loses(earlier: Variable, later: Variable, container: Container) -> bool:
 
 def _overridden(pairs: list[tuple[Variable, Variable]], container: Container, catalog: Catalog) -> Problem:
     later, earlier = pairs[0]
-    names = some(variable.name for variable, _ in pairs)
+    names = short_list(variable.name for variable, _ in pairs)
     lost = next(iter(earlier.keys), None)
     loser = str(lost.object) if lost else "an earlier env entry"
     is_secret = lost is not None and lost.object.kind == "Secret"
@@ -157,10 +158,10 @@ def _overridden(pairs: list[tuple[Variable, Variable]], container: Container, ca
             "drop one of the keys, or give a source a prefix",
         )
         differs = any(content(new.parts[0], catalog) != content(old.parts[0], catalog) for new, old in pairs)
-        is_grave = is_secret or differs
+        is_serious = is_secret or differs
     else:
         rule, winner, fix = "env-shadowed", "this env entry", "keep only the one that is meant"
         # Overriding one setting of a shared ConfigMap is what env after envFrom is for.
-        is_grave = is_secret or earlier.via != "envFrom"
+        is_serious = is_secret or earlier.via != "envFrom"
     message = f"container {container.name} takes {names} from {winner}, so the value from {loser} is never used"
-    return Problem(rule, WARNING if is_grave else NOTE, later.field, message, fix, lost.object if lost else None)
+    return Problem(rule, WARNING if is_serious else NOTE, later.field, message, fix, lost.object if lost else None)

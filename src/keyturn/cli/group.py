@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 
-class Entry(NamedTuple):
+class CommandEntry(NamedTuple):
     # MODULE:NAME, under keyturn.cli.commands.
     place: str
     summary: str
@@ -17,30 +17,30 @@ class Entry(NamedTuple):
 
 SECTIONS = {
     "Change a secret": {
-        "plan": Entry("deliver:plan", "Show which keys would change, and what each consumer would need"),
-        "apply": Entry("deliver:apply", "Write Secrets and ConfigMaps, deliver the change, and verify"),
-        "refresh": Entry("deliver:refresh", "Deliver a change that something else made to an object"),
-        "rotate": Entry("rotate:rotate", "Issue a new credential, deliver it, then revoke the old one"),
+        "plan": CommandEntry("deliver:plan", "Show which keys would change, and what each consumer would need"),
+        "apply": CommandEntry("deliver:apply", "Write Secrets and ConfigMaps, deliver the change, and verify"),
+        "refresh": CommandEntry("deliver:refresh", "Deliver a change that something else made to an object"),
+        "rotate": CommandEntry("rotate:rotate", "Issue a new credential, deliver it, then revoke the old one"),
     },
     "Find out": {
-        "status": Entry("status:status", "Show which running containers hold a stale value"),
-        "explain": Entry("explain:explain", "Show who reads an object, or what a workload's containers get"),
-        "check": Entry("check:check", "Find faults in how Secrets and ConfigMaps are consumed"),
-        "test": Entry("test:test", "Run policies against their kyverno-test.yaml cases"),
+        "status": CommandEntry("status:status", "Show which running containers hold a stale value"),
+        "explain": CommandEntry("explain:explain", "Show who reads an object, or what a workload's containers get"),
+        "check": CommandEntry("check:check", "Find faults in how Secrets and ConfigMaps are consumed"),
+        "test": CommandEntry("test:test", "Run policies against their kyverno-test.yaml cases"),
     },
     "Print manifests": {
-        "render": Entry("render:render", "Resolve placeholders and run policies"),
-        "generate": Entry("generate:generate", "Resolve placeholders as argocd-vault-plugin does"),
-        "argocd": Entry("generate:argocd", "Render an Application, as Argo CD's sidecar plugin"),
+        "render": CommandEntry("render:render", "Resolve placeholders and run policies"),
+        "generate": CommandEntry("generate:generate", "Resolve placeholders as argocd-vault-plugin does"),
+        "argocd": CommandEntry("generate:argocd", "Render an Application, as Argo CD's sidecar plugin"),
     },
     "Keep running": {
-        "controller": Entry("controller:controller", "Deliver each change to the workloads that opt in"),
-        "webhook": Entry("webhook:webhook", "Run policies at admission"),
-        "exec": Entry("exec:exec_", "Run a program, and reload it when a mounted Secret changes"),
+        "controller": CommandEntry("controller:controller", "Deliver each change to the workloads that opt in"),
+        "webhook": CommandEntry("webhook:webhook", "Run policies at admission"),
+        "exec": CommandEntry("exec:exec_", "Run a program, and reload it when a mounted Secret changes"),
     },
     "Other": {
-        "completion": Entry("completion:completion", "Print the completion script for bash, zsh or fish"),
-        "version": Entry("version:version", "Print the version"),
+        "completion": CommandEntry("completion:completion", "Print the completion script for bash, zsh or fish"),
+        "version": CommandEntry("version:version", "Print the version"),
     },
 }
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}

@@ -7,10 +7,8 @@ from pathlib import Path
 
 import click
 
-from keyturn.cli.exits import FAILED, UNUSABLE
 from keyturn.cli.group import Commands
-from keyturn.cli.interrupts import Interrupts
-from keyturn.cli.streams import guard_streams
+from keyturn.cli.process import FAILED, UNUSABLE, Interrupts, guard_streams
 from keyturn.errors import KeyturnError
 from keyturn.report.terminal import coloured, echo
 from keyturn.timings import Timings
@@ -44,8 +42,8 @@ def main(timings: Timings | None = None) -> None:
     is_avp = Path(sys.argv[0]).stem == _AVP
     command = "".join(sys.argv[1:2])
     unusable = FAILED if is_avp or command in _EXIT_AS_AVP else UNUSABLE
-    way_on = " If a delivery had begun, the same command finishes it." if command in _DELIVERIES else ""
-    stdout, interrupts = guard_streams(), Interrupts(f"Interrupted.{way_on}")
+    advice = " If a delivery had begun, the same command finishes it." if command in _DELIVERIES else ""
+    stdout, interrupts = guard_streams(), Interrupts(f"Interrupted.{advice}")
     try:
         status = _run(is_avp, unusable, timings)
         sys.stdout.flush()
@@ -77,7 +75,7 @@ def _run(is_avp: bool, unusable: int, timings: Timings | None) -> int:
     except KeyturnError as error:
         _error(str(error))
     except Exception as error:
-        from keyturn.report.bugs import describe_bug
+        from keyturn.report.logs import describe_bug
 
         _error(describe_bug(error))
     return unusable

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from keyturn.kube.kinds.workload import Declaration
+from keyturn.kube.kinds import Declaration
 from keyturn.manifests.document import Document
 from keyturn.manifests.files import find_files
 from keyturn.render.inputs.classify import classify
@@ -20,12 +20,12 @@ from keyturn.render.pipeline import RenderOptions
 
 _T = TypeVar("_T")
 # A smaller share takes less time than forking and sending back its results.
-LEAST_SHARE_BYTES = 1 << 20
+MIN_SHARD_BYTES = 1 << 20
 _MOST_PROCESSES = 4
 _WORKLOAD = re.compile(r"\nkind: (?:Deployment|StatefulSet|DaemonSet)\r?\n")
 
 
-class Share(NamedTuple):
+class Shard(NamedTuple):
     number: int
     of: int
 
@@ -41,29 +41,34 @@ class Share(NamedTuple):
         return self.of == 1 or zlib.crc32(text.encode()) % self.of == self.number
 
 
-WHOLE = Share(0, 1)
+WHOLE = Shard(0, 1)
 
 
-def in_shares(work: Callable[[Share], _T], inputs: Sequence[str], reading: RenderOptions) -> list[_T]:
+def in_shards(work: Callable[[Shard], _T], inputs: Sequence[str], render_options: RenderOptions) -> list[_T]:
     """`work` must be fit to pickle."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
-    count = min(cores, _MOST_PROCESSES, _rereadable_bytes(inputs, reading) // LEAST_SHARE_BYTES)
+    count = min(cores, _MOST_PROCESSES, _rereadable_bytes(inputs, render_options) // MIN_SHARD_BYTES)
     if count < 2:
         return [work(WHOLE)]
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import get_context
 
-    own, *others = (Share(number, count) for number in range(count))
+    own, *others = (Shard(number, count) for number in range(count))
     with ProcessPoolExecutor(len(others), get_context("fork")) as pool:
         results = pool.map(work, others)
         return [work(own), *results]
 
 
-def _rereadable_bytes(inputs: Sequence[str], reading: RenderOptions) -> int:
+def _rereadable_bytes(inputs: Sequence[str], render_options: RenderOptions) -> int:
     """0 unless reading the input several times gives the same objects, and asks no store or program."""
-    if reading.resolve or reading.policies or reading.inventory.vault_password_file or "-" in inputs:
+    if (
+        render_options.resolve
+        or render_options.policies
+        or render_options.inventory.vault_password_file
+        or "-" in inputs
+    ):
         return 0
-    if any(entry.kind != "files" for entry in classify(inputs, reading.helm)):
+    if any(entry.kind != "files" for entry in classify(inputs, render_options.helm)):
         return 0
     paths = [file for path in map(Path, inputs) for file in (find_files(path) if path.is_dir() else [path])]
     return sum(path.stat().st_size for path in paths) if all(path.is_file() for path in paths) else 0

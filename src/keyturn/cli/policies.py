@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import click
 
-from keyturn.cli.exits import FAILED
 from keyturn.cli.flags.cluster import Target
+from keyturn.cli.process import FAILED
 from keyturn.kube.objects import Object
 from keyturn.policy.load import read_policies
 from keyturn.policy.lookups import Cluster

@@ -5,13 +5,12 @@ lists the keys behind them. `opt_in` has what a workload declares in annotations
 wants to be restarted, and for which objects. `describe` and `declared_workloads` apply the model to an input.
 """
 
+from keyturn.consumers.catalog import Catalog, Fault, FaultKind
 from keyturn.consumers.containers import Container, Read, containers, reads, reads_by_annotation
 from keyturn.consumers.declared import declared_workloads
-from keyturn.consumers.described import AVP_PATH, FILLED_LATER, Described, Flaw, describe, is_unresolved
+from keyturn.consumers.described import AVP_PATH, FILLED_LATER, DescribedInput, InvalidEntry, describe, is_unresolved
 from keyturn.consumers.environment import MAX_VARIABLE_BYTES, Argument, Part, Unknown, Unresolved, Variable, content
-from keyturn.consumers.faults import Fault, FaultKind
 from keyturn.consumers.mounts import VolumeMount
-from keyturn.consumers.objects import Catalog
 from keyturn.consumers.opt_in import (
     ON_CHANGE_VALUES,
     declares_anything,
@@ -21,7 +20,6 @@ from keyturn.consumers.opt_in import (
     named_objects,
     on_change,
 )
-from keyturn.consumers.outside import UnmodelledRead, unmodelled_reads
 from keyturn.consumers.reloader import (
     AnnotationNames,
     ReloaderSettings,
@@ -30,7 +28,8 @@ from keyturn.consumers.reloader import (
     is_valid_pattern,
     matches_name,
 )
-from keyturn.consumers.volumes import Entry, File
+from keyturn.consumers.unmodelled import UnmodelledRead, unmodelled_reads
+from keyturn.consumers.volumes import File, VolumeEntry
 
 __all__ = [
     "AVP_PATH",
@@ -41,12 +40,11 @@ __all__ = [
     "Argument",
     "Catalog",
     "Container",
-    "Described",
-    "Entry",
+    "DescribedInput",
     "Fault",
     "FaultKind",
     "File",
-    "Flaw",
+    "InvalidEntry",
     "Part",
     "Read",
     "ReloaderSettings",
@@ -54,6 +52,7 @@ __all__ = [
     "UnmodelledRead",
     "Unresolved",
     "Variable",
+    "VolumeEntry",
     "VolumeMount",
     "comma_separated",
     "containers",

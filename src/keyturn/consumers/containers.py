@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from keyturn.consumers.catalog import Catalog, Fault, Unlisted
 from keyturn.consumers.environment import Argument, Environment, Variable
-from keyturn.consumers.faults import Fault
 from keyturn.consumers.mounts import Hidden, Mounts, mount_points
-from keyturn.consumers.objects import Catalog, Unlisted
 from keyturn.consumers.users import User, user_of
-from keyturn.consumers.volumes import Entry, File, PodFile, Volume
+from keyturn.consumers.volumes import File, PodFile, Volume, VolumeEntry
 from keyturn.kube.data import Contents
 from keyturn.kube.objects import FieldPath, Object
 from keyturn.kube.pods import Role, container_specs, references
@@ -84,7 +83,7 @@ class Container(Struct, frozen=True):
         return self.mounts.pod_files
 
     @property
-    def all_files(self) -> Mapping[str, Entry]:
+    def all_files(self) -> Mapping[str, VolumeEntry]:
         """`files` and `pod_files` together."""
         return {**self.files, **self.pod_files}
 

@@ -7,8 +7,7 @@ from typing import Any, TypedDict
 import msgspec
 
 from keyturn.errors import InputError
-from keyturn.kube.kinds.registry import KINDS, kind_of
-from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.kinds import KINDS, Workload, kind_of
 from keyturn.kube.objects import FieldPath, group_of
 from keyturn.kube.refs import Ref
 from keyturn.manifests.document import Document

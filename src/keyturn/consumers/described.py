@@ -8,7 +8,7 @@ from typing import NamedTuple
 from keyturn.consumers.declared import declared_workloads
 from keyturn.errors import InputError, Location
 from keyturn.kube.data import DATA_FIELDS, Contents, holds_placeholder, is_base64_field, is_key, read_data
-from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.kinds import Workload
 from keyturn.kube.objects import FieldPath, Object, mapping
 from keyturn.kube.refs import Ref, core_ref
 from keyturn.manifests.document import Document
@@ -21,7 +21,7 @@ _GENERIC = re.compile(r"<[^<>\n]+>")
 FILLED_LATER = re.compile(r"\$\{[^}]+\}|\A\$\(?[A-Z_][A-Z0-9_]*\)?\Z|\AENC\[AES256_GCM,")
 
 
-class Flaw(NamedTuple):
+class InvalidEntry(NamedTuple):
     """Something in an object's data that the API server would refuse, such as bad base64."""
 
     object: Ref
@@ -38,32 +38,32 @@ class Flaw(NamedTuple):
 
 
 @dataclass
-class Described:
+class DescribedInput:
     # An object that the input does not mention is left out, since it may be made elsewhere.
     catalog: dict[Ref, Contents | None] = field(default_factory=dict)
     # Of an object that is defined twice, the later document counts, as with `kubectl apply`.
     documents: dict[Ref, Document] = field(default_factory=dict)
     workloads: list[Workload] = field(default_factory=list)
-    flaws: list[Flaw] = field(default_factory=list)
+    invalid_entries: list[InvalidEntry] = field(default_factory=list)
 
 
 def describe(
-    documents: Iterable[Document], namespace: str, promised: Mapping[Ref, Contents] | None = None
-) -> Described:
+    documents: Iterable[Document], namespace: str, generated: Mapping[Ref, Contents] | None = None
+) -> DescribedInput:
     """`promised` are the objects that controllers will make. Raises InputError only for a misshapen workload."""
     documents = list(documents)
-    described = Described(workloads=declared_workloads(documents, namespace))
+    described = DescribedInput(workloads=declared_workloads(documents, namespace))
     for document in documents:
         body = document.body
         if body["kind"] in DATA_FIELDS and "/" not in str(body.get("apiVersion")):
             metadata = mapping(body, "metadata")
             ref = core_ref(body["kind"], str(metadata.get("namespace") or namespace), str(metadata.get("name") or ""))
             described.documents[ref] = document
-            described.catalog[ref] = None if document.absent else _contents(ref, document, described.flaws)
-    for ref, promise in (promised or {}).items():
+            described.catalog[ref] = None if document.absent else _contents(ref, document, described.invalid_entries)
+    for ref, expected in (generated or {}).items():
         own = described.catalog.get(ref) or Contents({})
-        data, unknown = {**own.data, **promise.data}, own.unknown | promise.unknown
-        described.catalog[ref] = Contents(data, own.binary, unknown, own.open or promise.open)
+        data, unknown = {**own.data, **expected.data}, own.unknown | expected.unknown
+        described.catalog[ref] = Contents(data, own.binary, unknown, own.open or expected.open)
     return described
 
 
@@ -74,7 +74,7 @@ def is_unresolved(text: str, body: Object) -> bool:
     return _GENERIC.search(text) is not None and AVP_PATH in mapping(body, "metadata", "annotations")
 
 
-def _contents(ref: Ref, document: Document, flaws: list[Flaw]) -> Contents:
+def _contents(ref: Ref, document: Document, invalid_entries: list[InvalidEntry]) -> Contents:
     body = document.body
     data: dict[str, Value] = {}
     unknown: set[str] = set()
@@ -82,12 +82,16 @@ def _contents(ref: Ref, document: Document, flaws: list[Flaw]) -> Contents:
     for section in DATA_FIELDS[ref.kind]:
         entries = body.get(section) or {}
         if not isinstance(entries, dict):
-            flaws.append(Flaw(ref, document, (section,), f"{section} must be a mapping of keys to values"))
+            invalid_entries.append(
+                InvalidEntry(ref, document, (section,), f"{section} must be a mapping of keys to values")
+            )
             is_open = True
             continue
         for key, text in entries.items():
             if key in data and ref.kind == "ConfigMap":
-                flaws.append(Flaw(ref, document, (section, key), f"key {key} is in both data and binaryData"))
+                invalid_entries.append(
+                    InvalidEntry(ref, document, (section, key), f"key {key} is in both data and binaryData")
+                )
             # The API server reads null as an empty value.
             text = "" if text is None else text
             if is_key(key) and isinstance(text, str) and is_unresolved(text, body):
@@ -98,7 +102,7 @@ def _contents(ref: Ref, document: Document, flaws: list[Flaw]) -> Contents:
                 data |= read_data({"kind": ref.kind, section: {key: text}})
             except InputError as error:
                 is_pending = isinstance(text, str) and bool(FILLED_LATER.search(text if is_key(key) else key))
-                flaws.append(Flaw(ref, document, (section, key), error.message, is_pending))
+                invalid_entries.append(InvalidEntry(ref, document, (section, key), error.message, is_pending))
                 is_open = is_open or (is_pending and not is_key(key))
                 if is_key(key):
                     data[key] = Value(b"")

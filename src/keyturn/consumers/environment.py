@@ -7,8 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
 
-from keyturn.consumers.faults import Fault, FaultKind, missing_key, missing_object
-from keyturn.consumers.objects import Catalog, Unlisted
+from keyturn.consumers.catalog import Catalog, Fault, FaultKind, Unlisted, missing_key, missing_object
 from keyturn.kube.data import is_key
 from keyturn.kube.objects import FieldPath, Object
 from keyturn.kube.pods import ENV_FROM_KINDS, KEY_REF_KINDS
@@ -53,7 +52,7 @@ class Argument:
 
     parts: tuple[Part, ...] = field(repr=False)
     field: FieldPath
-    takes: "tuple[Variable, ...]" = ()
+    referenced: "tuple[Variable, ...]" = ()
 
     @property
     def keys(self) -> list[KeyRef]:
@@ -71,7 +70,7 @@ class Variable(Struct, frozen=True, eq=False):
     optional: bool = False
     overrode: "Variable | None" = None
     # The variables that its own text names, as they stood then.
-    takes: "tuple[Variable, ...]" = ()
+    referenced: "tuple[Variable, ...]" = ()
 
     def __repr__(self) -> str:
         return f"<variable {self.name}>"
@@ -179,10 +178,10 @@ class Environment:
         origin = entry.get("valueFrom")
         if entry.get("value") or not origin:
             text = entry.get("value") or ""
-            parts, takes = self.expand(text, path), self.named_in(text) if "$" in text else ()
-            expands = bool(takes) and any(isinstance(part, KeyRef) for part in parts)
+            parts, referenced = self.expand(text, path), self.named_in(text) if "$" in text else ()
+            expands = bool(referenced) and any(isinstance(part, KeyRef) for part in parts)
             via = "$(VAR)" if expands else "env"
-            self.variables[name] = Variable(name, parts, via, path, expands, self.variables.get(name), takes)
+            self.variables[name] = Variable(name, parts, via, path, expands, self.variables.get(name), referenced)
             return
         for selector_name, kind in KEY_REF_KINDS.items():
             if selector := origin.get(selector_name):

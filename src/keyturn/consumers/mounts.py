@@ -6,10 +6,9 @@ from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
+from keyturn.consumers.catalog import Catalog, Fault, FaultKind, Unlisted
 from keyturn.consumers.environment import Environment, Unresolved, content
-from keyturn.consumers.faults import Fault, FaultKind
-from keyturn.consumers.objects import Catalog, Unlisted
-from keyturn.consumers.volumes import Entry, File, PodFile, Volume, folders
+from keyturn.consumers.volumes import File, PodFile, Volume, VolumeEntry, folders
 from keyturn.kube.data import holds_placeholder
 from keyturn.kube.objects import FieldPath, Object
 
@@ -24,7 +23,7 @@ class VolumeMount(NamedTuple):
 class Hidden(NamedTuple):
     """A file that the container would see, were it not for another mount, which may be another container's."""
 
-    file: Entry
+    file: VolumeEntry
     by: VolumeMount
 
 

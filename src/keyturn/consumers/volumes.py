@@ -6,9 +6,8 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
+from keyturn.consumers.catalog import Catalog, Fault, FaultKind, missing_key, missing_object
 from keyturn.consumers.environment import Unknown, pod_field
-from keyturn.consumers.faults import Fault, FaultKind, missing_key, missing_object
-from keyturn.consumers.objects import Catalog
 from keyturn.consumers.users import common_uid
 from keyturn.kube.objects import FieldPath, Object
 from keyturn.kube.pods import VOLUME_KINDS, Projection, is_api_access, volume_source_ref, volume_sources
@@ -29,7 +28,7 @@ class _Written(Struct, frozen=True, kw_only=True):
     field: FieldPath
     mode_field: FieldPath | None = None
     # The earlier source's file at the same path.
-    overrode: "Entry | None" = None
+    overrode: "VolumeEntry | None" = None
     # The volumeMount that it is seen through.
     mount: FieldPath = ()
     # "mount" follows the object; "subPath" is pinned when the container starts.
@@ -51,7 +50,7 @@ class PodFile(_Written, frozen=True, kw_only=True):
     text: str | Unknown
 
 
-Entry: TypeAlias = File | PodFile
+VolumeEntry: TypeAlias = File | PodFile
 
 
 def folders(path: str) -> Iterator[str]:
@@ -65,7 +64,7 @@ class Volume:
 
     def __init__(self, volume: Object, path: FieldPath, pod: Object, namespace: str, catalog: Catalog) -> None:
         self.name: str = volume.get("name", "")
-        self.files: dict[str, Entry] = {}
+        self.files: dict[str, VolumeEntry] = {}
         self.faults: list[Fault] = []
         self.projections: list[Projection] = []
         # The objects that add files whose names are not known.

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from keyturn.consumers import Container, Fault, File, containers
 from keyturn.errors import Location
+from keyturn.explain.context import ExplainContext, locate
 from keyturn.explain.readers import Reader, readers
-from keyturn.explain.scene import Scene, locate
-from keyturn.explain.values import Censor, Shown
+from keyturn.explain.redact import DisplayValue, Redactor
 from keyturn.explain.workload import earlier_files, earlier_variables, file_source, variable_source
 from keyturn.kube.data import DATA_FIELDS
-from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.kinds import Workload
 from keyturn.kube.metadata import annotations
 from keyturn.kube.refs import KeyRef, Ref
 from keyturn.kube.well_known import LAST_APPLIED
@@ -30,7 +30,7 @@ class Shadow:
 @dataclass(slots=True)
 class KeyView:
     name: str
-    shown: Shown
+    shown: DisplayValue
     location: Location | None
     readers: list[Reader]
     shadowed: list[Shadow]
@@ -49,26 +49,26 @@ class ObjectView:
     notes: list[str]
 
 
-def explain_object(scene: Scene, *, reveal: bool) -> ObjectView:
-    ref, censor = scene.subject, Censor(scene, reveal=reveal)
-    contents, document = scene.catalog.get(ref), scene.documents.get(ref)
+def explain_object(context: ExplainContext, *, reveal: bool) -> ObjectView:
+    ref, redactor = context.subject, Redactor(context, reveal=reveal)
+    contents, document = context.catalog.get(ref), context.documents.get(ref)
     by_key: dict[str, list[Reader]] = {key: [] for key in (contents.data if contents else ())}
-    for reader in readers(scene, {ref}):
+    for reader in readers(context, {ref}):
         by_key.setdefault(reader.read.source.key, []).append(reader)
     shadowed: dict[KeyRef, list[Shadow]] = defaultdict(list)
-    location, notes = document.location if document else None, [*_notes(scene), *scene.notes]
-    view = ObjectView(ref, location, scene.origins.paths(ref), [], scene.others(ref), [], notes)
-    for workload in scene.snapshot.workloads:
+    location, notes = document.location if document else None, [*_notes(context), *context.notes]
+    view = ObjectView(ref, location, context.origins.paths(ref), [], context.others(ref), [], notes)
+    for workload in context.snapshot.workloads:
         if ref not in workload.references:
             continue
-        for container in containers(workload.pod, workload.ref.namespace, scene.catalog):
+        for container in containers(workload.pod, workload.ref.namespace, context.catalog):
             for key, shadow in _shadows(workload, container):
                 shadowed[key].append(shadow)
             faults = dict.fromkeys(fault for fault in container.faults if fault.object == ref)
             view.faults += [(workload.ref, fault, locate(workload, fault.field)) for fault in faults]
     for name in sorted(by_key):
         key = KeyRef(ref, name)
-        view.keys.append(KeyView(name, censor.show([key]), _locate_key(scene, key), by_key[name], shadowed[key]))
+        view.keys.append(KeyView(name, redactor.show([key]), _locate_key(context, key), by_key[name], shadowed[key]))
     return view
 
 
@@ -89,26 +89,26 @@ def _shadows(workload: Workload, container: Container) -> Iterator[tuple[KeyRef,
             yield key, Shadow(workload.ref, container.name, into, source)
 
 
-def _locate_key(scene: Scene, key: KeyRef) -> Location | None:
-    if document := scene.documents.get(key.object):
+def _locate_key(context: ExplainContext, key: KeyRef) -> Location | None:
+    if document := context.documents.get(key.object):
         for section in reversed(DATA_FIELDS[key.object.kind]):
             if key.key in (document.body.get(section) or ()):
                 return document.locate(section, key.key)
     return None
 
 
-def _notes(scene: Scene) -> Iterator[str]:
-    ref, contents = scene.subject, scene.catalog.get(scene.subject)
-    stored, document = scene.snapshot.objects.get(ref), scene.documents.get(ref)
+def _notes(context: ExplainContext) -> Iterator[str]:
+    ref, contents = context.subject, context.catalog.get(context.subject)
+    stored, document = context.snapshot.objects.get(ref), context.documents.get(ref)
     body = stored.body if stored else document.body if document else {}
-    if ref not in scene.catalog:
+    if ref not in context.catalog:
         yield f"{ref} is not in the input, so these are the keys that its consumers name"
     elif not contents:
-        yield f"{ref} does not exist" if scene.is_live else f"{ref} is to be deleted"
+        yield f"{ref} does not exist" if context.is_live else f"{ref} is to be deleted"
     if body.get("immutable"):
         yield "it is immutable: a change needs an object with a new name, and an edit to each workload that reads it"
     if ref.kind == "Secret" and stored and LAST_APPLIED in annotations(body):
         yield "its last-applied-configuration annotation holds the values once applied, for all who can list metadata"
-    origins = (scene.origins.of_key(KeyRef(ref, key)) for key in (contents.data if contents else ()))
-    if ref.kind == "ConfigMap" and (scene.origins.paths(ref) or any(origin.keys for origin in origins)):
+    origins = (context.origins.of_key(KeyRef(ref, key)) for key in (contents.data if contents else ()))
+    if ref.kind == "ConfigMap" and (context.origins.paths(ref) or any(origin.keys for origin in origins)):
         yield "it holds values from a store, for all who can read ConfigMaps, which Kubernetes' view role allows"

@@ -3,16 +3,15 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from keyturn.checks.uses import Use, uses
+from keyturn.checks.uses import SecretUse, secret_uses
 from keyturn.cluster.client import Client
 from keyturn.cluster.errors import Denied
 from keyturn.consumers import ReloaderSettings, named_objects
 from keyturn.errors import InputError
+from keyturn.explain.context import ExplainContext
 from keyturn.explain.origins import RecordedOrigins
-from keyturn.explain.scene import Scene
 from keyturn.kube.data import DATA_FIELDS
-from keyturn.kube.kinds.registry import kind_of, make_workload
-from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.kinds import Workload, kind_of, make_workload
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.metadata import controller_of
 from keyturn.kube.objects import Object
@@ -23,13 +22,13 @@ from keyturn.plan import Options, PlanScope
 from keyturn.snapshot import ClusterSnapshot
 
 # A Pod, its ReplicaSet or Job, and that one's Deployment or CronJob.
-_GENERATIONS = 3
+_LONGEST_OWNER_CHAIN = 3
 
 
-async def from_cluster(client: Client, subject: Ref, options: Options) -> Scene:
-    lineage: list[Object] | None = []
+async def from_cluster(client: Client, subject: Ref, options: Options) -> ExplainContext:
+    owner_chain: list[Object] | None = []
     asked = None
-    used: list[Use] = []
+    used: list[SecretUse] = []
     notes: list[str] = []
     if subject.kind in DATA_FIELDS:
         snapshot, refs = await read_snapshot(client, {subject}), {subject}
@@ -41,19 +40,21 @@ async def from_cluster(client: Client, subject: Ref, options: Options) -> Scene:
         if not (body := await client.get(subject)):
             raise _absent(subject)
         asked = make_workload(subject, body)
-        snapshot = await _survey_workload(client, asked)
+        snapshot = await _read_workload_snapshot(client, asked)
         refs = snapshot.sources(snapshot.workloads[0]) & snapshot.objects.keys()
-        lineage = await _lineage(client, body)
+        owner_chain = await _owner_chain(client, body)
     plan = await plan_live(client, snapshot, PlanScope(frozenset(refs), settles_doubt=True), options)
     started = [status for status in plan.statuses if status.start]
     notes = [*snapshot.notes, *notes]
-    if lineage is None:
+    if owner_chain is None:
         notes.append("its owner could not be read, so every literal counts as one that came from the store")
-    origins = RecordedOrigins(snapshot.objects, lineage)
-    return Scene(subject, snapshot, snapshot.catalog, origins, options, asked, statuses=started, notes=notes, uses=used)
+    origins = RecordedOrigins(snapshot.objects, owner_chain)
+    return ExplainContext(
+        subject, snapshot, snapshot.catalog, origins, options, asked, statuses=started, notes=notes, uses=used
+    )
 
 
-async def _uses(client: Client, secret: Ref, snapshot: ClusterSnapshot) -> tuple[list[Use], list[str]]:
+async def _uses(client: Client, secret: Ref, snapshot: ClusterSnapshot) -> tuple[list[SecretUse], list[str]]:
     """Return the uses of a Secret in which no container reads a key, and notes on what could not be searched."""
     bodies: list[Object] = []
     notes = []
@@ -62,7 +63,7 @@ async def _uses(client: Client, secret: Ref, snapshot: ClusterSnapshot) -> tuple
             bodies += await client.list(kind, secret.namespace)
         except Denied as denied:
             notes.append(f"a use by kind {kind.kind} would not show: {denied}")
-    found = uses(snapshot.workloads, ((ref_of(body), body) for body in bodies))
+    found = secret_uses(snapshot.workloads, ((ref_of(body), body) for body in bodies))
     return [use for use in found if use.secret == secret], notes
 
 
@@ -70,7 +71,7 @@ def _absent(subject: Ref) -> InputError:
     return InputError(f"there is no {subject} in namespace {subject.namespace}")
 
 
-async def _survey_workload(client: Client, asked: Workload) -> ClusterSnapshot:
+async def _read_workload_snapshot(client: Client, asked: Workload) -> ClusterSnapshot:
     """A snapshot with one workload: the one asked about, or the one that owns it, cut down to its Pods."""
     refs = asked.references | named_objects(asked, ReloaderSettings(), lambda _: {})
     try:
@@ -94,15 +95,19 @@ async def _survey_workload(client: Client, asked: Workload) -> ClusterSnapshot:
     return replace(snapshot, workloads=[asked])
 
 
-async def _lineage(client: Client, body: Object) -> list[Object] | None:
+async def _owner_chain(client: Client, body: Object) -> list[Object] | None:
     """The object and its owners, since only the one that was rendered records what came from a store."""
-    lineage = [body]
-    while len(lineage) < _GENERATIONS and (owner := controller_of(lineage[-1])) and kind_of(owner_ref(owner, "")):
+    owner_chain = [body]
+    while (
+        len(owner_chain) < _LONGEST_OWNER_CHAIN
+        and (owner := controller_of(owner_chain[-1]))
+        and kind_of(owner_ref(owner, ""))
+    ):
         try:
             found = await client.get(owner_ref(owner, body["metadata"]["namespace"]))
         except Denied:
             return None
         if not found:
             break
-        lineage.append(found)
-    return lineage
+        owner_chain.append(found)
+    return owner_chain

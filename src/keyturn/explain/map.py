@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from keyturn.checks.findings import some
+from keyturn.checks.suggestions import short_list
 from keyturn.consumers import Catalog, containers
+from keyturn.explain.context import ExplainContext
 from keyturn.explain.origins import Origins, RecordedOrigins, StoreKey
 from keyturn.explain.readers import Reader, readers, status_readers
-from keyturn.explain.scene import Scene
 from keyturn.explain.workload import literal_origins
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.refs import KeyRef, Ref
@@ -47,7 +47,7 @@ class Route:
 
 
 @dataclass(slots=True, repr=False)
-class Map:
+class ValueMap:
     title: str
     routes: list[Route]
     # Whether steps say what a change would need, or what is needed now.
@@ -55,27 +55,29 @@ class Map:
     notes: list[str]
 
 
-def scene_map(scene: Scene) -> Map:
-    refs = scene.workload.references if scene.workload else {scene.subject}
-    routes = _routes(refs, readers(scene, refs), scene.catalog, scene.origins)
-    if not scene.workload and (others := scene.others(scene.subject)):
-        used = f"used by {some(str(ref) for ref, _ in others)}"
+def explain_map(context: ExplainContext) -> ValueMap:
+    refs = context.workload.references if context.workload else {context.subject}
+    routes = _routes(refs, readers(context, refs), context.catalog, context.origins)
+    if not context.workload and (others := context.others(context.subject)):
+        used = f"used by {short_list(str(ref) for ref, _ in others)}"
         routes[0].remark = "; ".join(filter(None, (routes[0].remark, used)))
-    if workload := scene.workload:
-        for container in containers(workload.template, workload.ref.namespace, scene.catalog):
-            origins = literal_origins(scene, workload, container)
+    if workload := context.workload:
+        for container in containers(workload.template, workload.ref.namespace, context.catalog):
+            origins = literal_origins(context, workload, container)
             filled = [(key, name) for name, variable in container.variables.items() for key in origins[variable].keys]
-            if paths := _by_path(scene.origins.paths(workload.ref), filled):
+            if paths := _by_path(context.origins.paths(workload.ref), filled):
                 names = list(dict.fromkeys(name for _, name in filled))
                 consumer = Consumer(workload.ref, container.name, [])
                 routes.append(Route(workload.ref, names, paths, [consumer], "in its manifest"))
-    return Map(scene.subject.qualified, routes, True, scene.notes)
+    return ValueMap(context.subject.qualified, routes, True, context.notes)
 
 
-def status_map(title: str, status: StatusReport, objects: Mapping[Ref, LiveObject | None], notes: list[str]) -> Map:
-    found = status_readers(status)
+def status_map(
+    title: str, report: StatusReport, objects: Mapping[Ref, LiveObject | None], notes: list[str]
+) -> ValueMap:
+    found = status_readers(report)
     catalog = {ref: stored.contents if stored else None for ref, stored in objects.items()}
-    return Map(title, _routes(objects, found, catalog, RecordedOrigins(objects, [])), False, notes)
+    return ValueMap(title, _routes(objects, found, catalog, RecordedOrigins(objects, [])), False, notes)
 
 
 def _routes(refs: Iterable[Ref], found: list[Reader], catalog: Catalog, origins: Origins) -> list[Route]:

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
-from keyturn.consumers import AVP_PATH, Described, is_unresolved
+from keyturn.consumers import AVP_PATH, DescribedInput, is_unresolved
 from keyturn.errors import InputError
 from keyturn.kube.data import DATA_FIELDS
 from keyturn.kube.fields import leaves
-from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.kinds import Workload
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.objects import FieldPath, Object, mapping
 from keyturn.kube.refs import KeyRef, Ref
@@ -24,52 +24,52 @@ class StoreKey(NamedTuple):
         return f"{self.path}#{self.key}"
 
 
-class Origin(NamedTuple):
+class ValueOrigin(NamedTuple):
     from_store: bool
     keys: tuple[StoreKey, ...] = ()
     # The text still has its placeholders, so it is not the value.
     unresolved: bool = False
 
 
-PLAIN = Origin(from_store=False)
+PLAIN = ValueOrigin(from_store=False)
 
 
-def merged(origins: Sequence[Origin]) -> Origin:
+def merge_origins(origins: Sequence[ValueOrigin]) -> ValueOrigin:
     keys = tuple(dict.fromkeys(key for origin in origins for key in origin.keys))
-    return Origin(any(origin.from_store for origin in origins), keys, any(origin.unresolved for origin in origins))
+    return ValueOrigin(any(origin.from_store for origin in origins), keys, any(origin.unresolved for origin in origins))
 
 
 class Origins(Protocol):
-    def of_key(self, key: KeyRef) -> Origin: ...
+    def of_key(self, key: KeyRef) -> ValueOrigin: ...
 
-    def of_text(self, workload: Workload, text: str) -> Origin:
+    def of_text(self, workload: Workload, text: str) -> ValueOrigin:
         """Of a string in the workload's manifest."""
 
     def paths(self, ref: Ref) -> list[str]:
         """The store paths that an object records having been rendered from. It does not say which key took which."""
 
 
-class WrittenOrigins:
+class InputOrigins:
     """Compares an input with itself before its placeholders were resolved.
 
     Only what is the same in both is plain, which also catches whatever a chart computed from a secret.
     """
 
-    def __init__(self, resolved: Described, written: Described) -> None:
+    def __init__(self, resolved: DescribedInput, written: DescribedInput) -> None:
         self._resolved, self._written = resolved, written
         self._workloads = {workload.ref: workload.body for workload in written.workloads}
-        self._texts: dict[Ref, dict[str, Origin]] = {}
+        self._texts: dict[Ref, dict[str, ValueOrigin]] = {}
 
-    def of_key(self, key: KeyRef) -> Origin:
+    def of_key(self, key: KeyRef) -> ValueOrigin:
         now, before = (each.catalog.get(key.object) for each in (self._resolved, self._written))
         if not now or key.key not in now.data:
             return PLAIN
         if not before or key.key not in before.data:
-            return Origin(from_store=True)
+            return ValueOrigin(from_store=True)
         text, body = before.data[key.key], self._body(key.object)
         if key.key not in before.unknown:
-            return Origin(from_store=text != now.data[key.key] or _is_rendered(body))
-        return Origin(True, _store_keys(text.reveal().decode(errors="replace"), body))
+            return ValueOrigin(from_store=text != now.data[key.key] or _is_rendered(body))
+        return ValueOrigin(True, _store_keys(text.reveal().decode(errors="replace"), body))
 
     def paths(self, ref: Ref) -> list[str]:
         return _recorded_paths([self._body(ref)])
@@ -78,40 +78,42 @@ class WrittenOrigins:
         document = self._written.documents.get(ref)
         return document.body if document else self._workloads.get(ref, {})
 
-    def of_text(self, workload: Workload, text: str) -> Origin:
+    def of_text(self, workload: Workload, text: str) -> ValueOrigin:
         if workload.ref not in self._texts:
             self._texts[workload.ref] = self._compare(workload.body, self._workloads.get(workload.ref, {}))
         return self._texts[workload.ref].get(text, PLAIN)
 
-    def _compare(self, body: Object, written: Object) -> dict[str, Origin]:
+    def _compare(self, body: Object, written: Object) -> dict[str, ValueOrigin]:
         before, found = dict(_strings(written)), {}
         is_rendered = _is_rendered(written)
         for path, text in _strings(body):
             was = before.get(path)
             if was is not None and is_unresolved(was, written):
-                found[text] = Origin(True, _store_keys(was, written), unresolved=was == text)
+                found[text] = ValueOrigin(True, _store_keys(was, written), unresolved=was == text)
             elif text and (was != text or is_rendered):
-                found.setdefault(text, Origin(from_store=True))
+                found.setdefault(text, ValueOrigin(from_store=True))
         return found
 
 
 class RecordedOrigins:
     """Goes by the annotation that rendering leaves. `lineage` is a workload and its owners, or None if unreadable."""
 
-    def __init__(self, objects: Mapping[Ref, LiveObject | None], lineage: Sequence[Object] | None) -> None:
-        self._objects, self._lineage = objects, lineage
+    def __init__(self, objects: Mapping[Ref, LiveObject | None], owner_chain: Sequence[Object] | None) -> None:
+        self._objects, self._owner_chain = objects, owner_chain
 
-    def of_key(self, key: KeyRef) -> Origin:
+    def of_key(self, key: KeyRef) -> ValueOrigin:
         if not (stored := self._objects.get(key.object)):
             return PLAIN
-        return Origin(from_store=_took_from_store(stored.body))
+        return ValueOrigin(from_store=_took_from_store(stored.body))
 
-    def of_text(self, workload: Workload, text: str) -> Origin:
-        return Origin(from_store=bool(text) and (self._lineage is None or any(map(_took_from_store, self._lineage))))
+    def of_text(self, workload: Workload, text: str) -> ValueOrigin:
+        return ValueOrigin(
+            from_store=bool(text) and (self._owner_chain is None or any(map(_took_from_store, self._owner_chain)))
+        )
 
     def paths(self, ref: Ref) -> list[str]:
         if ref.kind not in DATA_FIELDS:
-            return _recorded_paths(self._lineage or ())
+            return _recorded_paths(self._owner_chain or ())
         stored = self._objects.get(ref)
         return _recorded_paths([stored.body] if stored else [])
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from keyturn.consumers import Catalog, Container, File, Read, containers
-from keyturn.explain.scene import Scene
+from keyturn.explain.context import ExplainContext
 from keyturn.kube.data import Contents, is_key
-from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.kinds import Workload
 from keyturn.kube.refs import KeyRef, Ref
 from keyturn.plan import ChangePreview, StatusReport, Step
 from keyturn.values import Value
@@ -42,7 +42,7 @@ class Reader:
 
     @property
     def verdict(self) -> Verdict | None:
-        return worst_verdict(reading.verdict for reading in self.statuses)
+        return worst_verdict(status.verdict for status in self.statuses)
 
     @property
     def leaks(self) -> list[Leak]:
@@ -51,39 +51,39 @@ class Reader:
             return []
         if isinstance(into, File):
             return [Leak.WORLD_READABLE] if into.mode & 0o004 else []
-        passed = any(into in argument.takes for argument in (*self.container.command, *self.container.args))
+        passed = any(into in argument.referenced for argument in (*self.container.command, *self.container.args))
         return [Leak.ENVIRONMENT, Leak.CHILDREN, Leak.RUNTIME, *([Leak.ARGUMENTS] if passed else [])]
 
 
-def readers(scene: Scene, refs: Collection[Ref]) -> list[Reader]:
-    consumers = scene.snapshot.consumers_of(refs)
-    catalog = _with_stand_ins(scene.catalog, refs, consumers)
-    preview = ChangePreview(scene.snapshot, catalog, refs, scene.options)
+def readers(context: ExplainContext, refs: Collection[Ref]) -> list[Reader]:
+    consumers = context.snapshot.consumers_of(refs)
+    catalog = _with_assumed_keys(context.catalog, refs, consumers)
+    preview = ChangePreview(context.snapshot, catalog, refs, context.options)
     found = _Index()
-    for reading in preview.statuses:
-        found.add(reading.workload, reading.container, reading.read)
+    for status in preview.statuses:
+        found.add(status.workload, status.container, status.read)
     for workload in consumers:
         # A template is what the next Pod reads. Offline, `assess` has been through it unless it has no replicas.
-        if scene.is_live or not workload.replicas:
-            template = (scene.workload or workload).template
+        if context.is_live or not workload.replicas:
+            template = (context.workload or workload).template
             for container in containers(template, workload.ref.namespace, catalog):
                 for read in container.reads():
                     if read.source.object in refs:
                         found.add(workload, container, read)
-    for reading in scene.statuses:
-        found.add(reading.workload, reading.container, reading.read).statuses.append(reading)
+    for status in context.statuses:
+        found.add(status.workload, status.container, status.read).statuses.append(status)
     for reader in found.values():
         reader.step = preview.step(reader.workload, reader.read.source)
     return list(found.values())
 
 
-def status_readers(status: StatusReport) -> list[Reader]:
-    steps = {id(reading): step for step in status.steps for reading in step.to_update}
+def status_readers(report: StatusReport) -> list[Reader]:
+    steps = {id(status): step for step in report.steps for status in step.to_update}
     found = _Index()
-    for reading in status.statuses:
-        reader = found.add(reading.workload, reading.container, reading.read)
-        reader.statuses.append(reading)
-        reader.step = reader.step or steps.get(id(reading))
+    for status in report.statuses:
+        reader = found.add(status.workload, status.container, status.read)
+        reader.statuses.append(status)
+        reader.step = reader.step or steps.get(id(status))
     return list(found.values())
 
 
@@ -95,7 +95,7 @@ class _Index(dict[tuple[object, ...], Reader]):
         return self.setdefault(identity, Reader(workload, container, read))
 
 
-def _with_stand_ins(catalog: Catalog, refs: Collection[Ref], consumers: list[Workload]) -> Catalog:
+def _with_assumed_keys(catalog: Catalog, refs: Collection[Ref], consumers: list[Workload]) -> Catalog:
     """An object whose keys are not all known is given the keys that its consumers name, and ANY_KEY."""
     partial = {ref for ref in refs if ref not in catalog or ((contents := catalog[ref]) and contents.open)}
     named: Mapping[Ref, set[str]] = {ref: {ANY_KEY} for ref in partial}
@@ -104,13 +104,13 @@ def _with_stand_ins(catalog: Catalog, refs: Collection[Ref], consumers: list[Wor
             for ref, key in _named_keys(workload, catalog):
                 if ref in partial:
                     named[ref].add(key)
-    stand_ins: dict[Ref, Contents | None] = {}
+    assumed: dict[Ref, Contents | None] = {}
     for ref, keys in named.items():
         known = catalog.get(ref) or Contents({})
         added = sorted(keys - known.data.keys())
         data = {**known.data, **dict.fromkeys(added, Value(b""))}
-        stand_ins[ref] = replace(known, data=data, unknown=known.unknown.union(added), open=True)
-    return ChainMap(stand_ins, catalog)  # type: ignore[arg-type]
+        assumed[ref] = replace(known, data=data, unknown=known.unknown.union(added), open=True)
+    return ChainMap(assumed, catalog)  # type: ignore[arg-type]
 
 
 def _named_keys(workload: Workload, catalog: Catalog) -> Iterator[KeyRef]:

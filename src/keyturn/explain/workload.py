@@ -7,30 +7,30 @@ from dataclasses import dataclass, field
 from keyturn.consumers import (
     Argument,
     Container,
-    Entry,
     Fault,
     File,
     UnmodelledRead,
     Variable,
+    VolumeEntry,
     containers,
     unmodelled_reads,
 )
 from keyturn.errors import Location
-from keyturn.explain.origins import PLAIN, Origin, merged
-from keyturn.explain.scene import Scene, locate
-from keyturn.explain.values import Censor, Shown
-from keyturn.kube.kinds.workload import Workload
+from keyturn.explain.context import ExplainContext, locate
+from keyturn.explain.origins import PLAIN, ValueOrigin, merge_origins
+from keyturn.explain.redact import DisplayValue, Redactor
+from keyturn.kube.kinds import Workload
 from keyturn.kube.objects import Object, at, text
 from keyturn.kube.refs import KeyRef, Ref
 from keyturn.verdicts import Verdict, worst_verdict
 
 
 @dataclass(slots=True)
-class Item:
+class ItemView:
     """A variable or a file."""
 
     name: str
-    shown: Shown
+    shown: DisplayValue
     source: str
     via: str
     keys: list[KeyRef]
@@ -42,9 +42,9 @@ class Item:
 
 
 @dataclass(slots=True)
-class FileItem:
-    item: Item
-    entry: Entry
+class FileView:
+    item: ItemView
+    entry: VolumeEntry
     # None if that depends on the image's user.
     readable: bool | None
 
@@ -52,10 +52,10 @@ class FileItem:
 @dataclass(slots=True)
 class ContainerView:
     container: Container
-    env: list[Item]
-    files: list[FileItem]
-    command: list[Shown]
-    args: list[Shown]
+    env: list[ItemView]
+    files: list[FileView]
+    command: list[DisplayValue]
+    args: list[DisplayValue]
     # Each hidden file's path, its source, and the mount that hides it.
     hidden: list[tuple[str, str, str]]
     faults: list[tuple[Fault, Location | None]]
@@ -65,31 +65,31 @@ class ContainerView:
 class WorkloadView:
     ref: Ref
     containers: list[ContainerView]
-    outside: list[UnmodelledRead] = field(default_factory=list)
+    unmodelled: list[UnmodelledRead] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
-def explain_workload(scene: Scene, workload: Workload, *, reveal: bool) -> WorkloadView:
-    censor = Censor(scene, reveal=reveal)
+def explain_workload(context: ExplainContext, workload: Workload, *, reveal: bool) -> WorkloadView:
+    redactor = Redactor(context, reveal=reveal)
     pod, namespace = workload.template, workload.ref.namespace
     verdicts = defaultdict(list)
-    for reading in scene.statuses:
-        verdicts[reading.container.name, reading.read.place].append(reading.verdict)
+    for status in context.statuses:
+        verdicts[status.container.name, status.read.place].append(status.verdict)
     views = [
-        _Explainer(scene, workload, container, censor, verdicts).view()
-        for container in containers(pod, namespace, scene.catalog)
+        _Explainer(context, workload, container, redactor, verdicts).view()
+        for container in containers(pod, namespace, context.catalog)
     ]
-    unknown = sorted(workload.references - scene.catalog.keys())
-    notes = [f"{ref} is not in the input, so its keys are unknown" for ref in unknown if not scene.is_live]
-    if paths := scene.origins.paths(workload.ref):
+    unknown = sorted(workload.references - context.catalog.keys())
+    notes = [f"{ref} is not in the input, so its keys are unknown" for ref in unknown if not context.is_live]
+    if paths := context.origins.paths(workload.ref):
         notes.append(f"it was rendered from {', '.join(paths)}, so each of its literals counts as a secret")
-    return WorkloadView(workload.ref, views, list(unmodelled_reads(pod, namespace)), [*notes, *scene.notes])
+    return WorkloadView(workload.ref, views, list(unmodelled_reads(pod, namespace)), [*notes, *context.notes])
 
 
 def variable_source(variable: Variable, pod: Object) -> str:
     entry = at(pod, "spec", *variable.field)
     if _is_literal(variable, entry):
-        names = ", ".join(f"$({taken.name})" for taken in variable.takes)
+        names = ", ".join(f"$({taken.name})" for taken in variable.referenced)
         keys = ", ".join(map(_key_source, variable.keys))
         return "literal" + (f" with {names}" if names else "") + (f", from {keys}" if keys else "")
     if variable.keys:
@@ -99,7 +99,7 @@ def variable_source(variable: Variable, pod: Object) -> str:
     return f"{kind} {detail}" if detail else str(kind)
 
 
-def file_source(entry: Entry) -> str:
+def file_source(entry: VolumeEntry) -> str:
     return _key_source(entry.source) if isinstance(entry, File) else entry.source
 
 
@@ -108,7 +108,7 @@ def earlier_variables(variable: Variable) -> Iterator[Variable]:
         yield (variable := variable.overrode)
 
 
-def earlier_files(entry: Entry) -> Iterator[Entry]:
+def earlier_files(entry: VolumeEntry) -> Iterator[VolumeEntry]:
     while entry.overrode:
         yield (entry := entry.overrode)
 
@@ -129,15 +129,15 @@ def _is_metadata_entry(source: str) -> bool:
 class _Explainer:
     def __init__(
         self,
-        scene: Scene,
+        context: ExplainContext,
         workload: Workload,
         container: Container,
-        censor: Censor,
+        redactor: Redactor,
         verdicts: dict[tuple[str, str], list[Verdict]],
     ) -> None:
-        self._scene, self._workload, self._container = scene, workload, container
-        self._censor, self._verdicts = censor, verdicts
-        self._literals = literal_origins(scene, workload, container)
+        self._context, self._workload, self._container = context, workload, container
+        self._redactor, self._verdicts = redactor, verdicts
+        self._literals = literal_origins(context, workload, container)
 
     def view(self) -> ContainerView:
         container, entries = self._container, self._container.all_files
@@ -151,11 +151,11 @@ class _Explainer:
             [(fault, locate(self._workload, fault.field)) for fault in dict.fromkeys(container.faults)],
         )
 
-    def _variable(self, variable: Variable) -> Item:
+    def _variable(self, variable: Variable) -> ItemView:
         pod = self._container.pod
-        return Item(
+        return ItemView(
             variable.name,
-            self._censor.show(variable.parts, self._literals[variable]),
+            self._redactor.show(variable.parts, self._literals[variable]),
             variable_source(variable, pod),
             variable.via,
             variable.keys,
@@ -164,16 +164,16 @@ class _Explainer:
             worst_verdict(self._verdicts.get((self._container.name, variable.name), ())),
         )
 
-    def _file(self, entry: Entry) -> FileItem:
+    def _file(self, entry: VolumeEntry) -> FileView:
         if isinstance(entry, File):
-            shown = self._censor.show([entry.source])
+            shown = self._redactor.show([entry.source])
         elif isinstance(entry.text, str):
-            origin = self._scene.origins.of_text(self._workload, entry.text)
-            shown = self._censor.show([entry.text], origin if _is_metadata_entry(entry.source) else PLAIN)
+            origin = self._context.origins.of_text(self._workload, entry.text)
+            shown = self._redactor.show([entry.text], origin if _is_metadata_entry(entry.source) else PLAIN)
         else:
-            shown = Shown(None, secret=entry.source == "serviceAccountToken", known=False)
+            shown = DisplayValue(None, secret=entry.source == "serviceAccountToken", known=False)
         covered = [hidden.file for hidden in self._container.hidden if hidden.file.path == entry.path]
-        item = Item(
+        item = ItemView(
             entry.path,
             shown,
             file_source(entry),
@@ -183,17 +183,19 @@ class _Explainer:
             [file_source(earlier) for earlier in (*earlier_files(entry), *covered)],
             worst_verdict(self._verdicts.get((self._container.name, entry.path), ())),
         )
-        return FileItem(item, entry, self._container.user.can_read(entry.mode, entry.owner, entry.group))
+        return FileView(item, entry, self._container.user.can_read(entry.mode, entry.owner, entry.group))
 
-    def _argument(self, argument: Argument) -> Shown:
-        own = self._scene.origins.of_text(self._workload, str(at(self._container.pod, "spec", *argument.field)))
-        return self._censor.show(argument.parts, merged([own, *(self._literals[taken] for taken in argument.takes)]))
+    def _argument(self, argument: Argument) -> DisplayValue:
+        own = self._context.origins.of_text(self._workload, str(at(self._container.pod, "spec", *argument.field)))
+        return self._redactor.show(
+            argument.parts, merge_origins([own, *(self._literals[taken] for taken in argument.referenced)])
+        )
 
 
-def literal_origins(scene: Scene, workload: Workload, container: Container) -> dict[Variable, Origin]:
+def literal_origins(context: ExplainContext, workload: Workload, container: Container) -> dict[Variable, ValueOrigin]:
     """For each variable, overridden ones too, the origin of the text that the workload itself puts into it."""
     variables = [each for last in container.variables.values() for each in (last, *earlier_variables(last))]
-    origins: dict[Variable, Origin] = {}
+    origins: dict[Variable, ValueOrigin] = {}
     # In the order in which they are set, so that those which one takes in come before it.
     for variable in sorted(variables, key=lambda each: (each.via != "envFrom", each.field[-1])):
         entry = at(container.pod, "spec", *variable.field)
@@ -202,6 +204,6 @@ def literal_origins(scene: Scene, workload: Workload, container: Container) -> d
             texts = [entry.get("value") or ""]
         elif _is_metadata_entry(variable_source(variable, container.pod)):
             texts = variable.parts
-        own = [scene.origins.of_text(workload, each) for each in texts if isinstance(each, str)]
-        origins[variable] = merged([PLAIN, *own, *(origins[taken] for taken in variable.takes)])
+        own = [context.origins.of_text(workload, each) for each in texts if isinstance(each, str)]
+        origins[variable] = merge_origins([PLAIN, *own, *(origins[taken] for taken in variable.referenced)])
     return origins

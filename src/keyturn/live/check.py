@@ -2,8 +2,8 @@
 
 import asyncio
 
-from keyturn.checks.references import referenced
-from keyturn.checks.scope import Scope, Subject
+from keyturn.checks.references import referenced_objects
+from keyturn.checks.scope import CheckedObject, CheckScope
 from keyturn.cluster.client import Client
 from keyturn.cluster.errors import Denied
 from keyturn.kube.data import DATA_FIELDS, Contents
@@ -16,7 +16,7 @@ from keyturn.live.snapshot import read_objects
 from keyturn.live.workloads import list_workloads
 
 
-async def read_for_check(client: Client, namespace: str) -> Scope:
+async def read_for_check(client: Client, namespace: str) -> CheckScope:
     """Read one namespace, or all of them if `namespace` is empty.
 
     Secrets and ConfigMaps that may not be listed are read by name, and Denied is raised if that is not allowed either.
@@ -34,16 +34,16 @@ async def read_for_check(client: Client, namespace: str) -> Scope:
     # Workloads first: an object is made before the workload that reads it, so it cannot seem missing by a race.
     owners = await list_workloads(client, {namespace})
     lists = await asyncio.gather(*map(listed, (INGRESS, SERVICE_ACCOUNT)))
-    subjects = [Subject(ref_of(body), body) for bodies in lists for body in bodies]
-    wanted = {ref for ref in referenced(owners.workloads, subjects) if is_name(ref.name)}
+    objects = [CheckedObject(ref_of(body), body) for bodies in lists for body in bodies]
+    wanted = {ref for ref in referenced_objects(owners.workloads, objects) if is_name(ref.name)}
     lists = await asyncio.gather(*map(listed, (SECRET, CONFIG_MAP)))
     stored: dict[Ref, LiveObject | None] = dict.fromkeys(wanted)
     stored |= {ref_of(body): LiveObject(ref_of(body), body) for bodies in lists for body in bodies}
     stored |= await read_objects(client, {ref for ref in wanted if ref.kind in denied})
     catalog: dict[Ref, Contents | None] = {ref: found.contents if found else None for ref, found in stored.items()}
-    subjects += [Subject(ref, found.body, contents=found.contents) for ref, found in stored.items() if found]
+    objects += [CheckedObject(ref, found.body, contents=found.contents) for ref, found in stored.items() if found]
     skipped = [f"workloads with no Pod were not checked: {error}" for error in owners.denied.values()]
     for kind, error in denied.items():
         which = f"a {kind} that nothing refers to" if kind in DATA_FIELDS else f"kind {kind}"
         skipped.append(f"{which} was not checked: {error}")
-    return Scope(catalog, owners.workloads, subjects, live=True, rendered=True, skipped=skipped)
+    return CheckScope(catalog, owners.workloads, objects, live=True, rendered=True, skipped=skipped)

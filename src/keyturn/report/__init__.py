@@ -1,1 +1,25 @@
-"""Results as text or JSON."""
+"""Results as text, JSON and other formats. The other packages return data, and this one decides how the data looks.
+
+There is a module for each kind of result, and a command imports only those that it prints:
+
+- `plans`, `outcomes`, `statuses`, `rotations` and `cases` are for plans, deliveries, verdicts, rotations and tests.
+- `findings` and `sarif` are for `check`.
+- `explanations`, `explanation_data`, `mermaid` and `page` are for `explain`.
+- `terminal` has colour, tables and the printing itself, and `logs` has the logs of the commands that keep running.
+"""
+
+__all__ = [
+    "cases",
+    "explanation_data",
+    "explanations",
+    "findings",
+    "logs",
+    "mermaid",
+    "outcomes",
+    "page",
+    "plans",
+    "rotations",
+    "sarif",
+    "statuses",
+    "terminal",
+]

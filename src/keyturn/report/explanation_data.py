@@ -4,8 +4,8 @@ from keyturn.consumers import Fault
 from keyturn.errors import Location
 from keyturn.explain.keys import KeyView, ObjectView
 from keyturn.explain.readers import Reader
-from keyturn.explain.values import Shown
-from keyturn.explain.workload import ContainerView, FileItem, Item, WorkloadView
+from keyturn.explain.redact import DisplayValue
+from keyturn.explain.workload import ContainerView, FileView, ItemView, WorkloadView
 from keyturn.kube.objects import Object
 from keyturn.report.explanations import need_reason
 
@@ -15,7 +15,7 @@ def workload_data(view: WorkloadView) -> Object:
         "namespace": view.ref.namespace,
         "workload": str(view.ref),
         "containers": [_container(container) for container in view.containers],
-        "outside": [{"via": read.via, "object": read.object and str(read.object)} for read in view.outside],
+        "outside": [{"via": read.via, "object": read.object and str(read.object)} for read in view.unmodelled],
         "notes": view.notes,
     }
 
@@ -48,7 +48,7 @@ def _container(view: ContainerView) -> Object:
     }
 
 
-def _file(file: FileItem) -> Object:
+def _file(file: FileView) -> Object:
     entry = file.entry
     return {
         "path": entry.path,
@@ -62,7 +62,7 @@ def _file(file: FileItem) -> Object:
     }
 
 
-def _item(item: Item) -> Object:
+def _item(item: ItemView) -> Object:
     return {
         **_shown(item.shown),
         "source": item.source,
@@ -104,7 +104,7 @@ def _reader(reader: Reader) -> Object:
     }
 
 
-def _shown(shown: Shown) -> Object:
+def _shown(shown: DisplayValue) -> Object:
     text, encoding = shown.encoded
     return {
         "value": text,

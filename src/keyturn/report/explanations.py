@@ -8,8 +8,8 @@ from keyturn.consumers import Fault
 from keyturn.errors import Location
 from keyturn.explain.keys import KeyView, ObjectView
 from keyturn.explain.readers import ANY_KEY, Reader
-from keyturn.explain.values import Shown
-from keyturn.explain.workload import ContainerView, FileItem, Item, WorkloadView
+from keyturn.explain.redact import DisplayValue
+from keyturn.explain.workload import ContainerView, FileView, ItemView, WorkloadView
 from keyturn.kube.pods import Role
 from keyturn.plan import Action, Step
 from keyturn.report.statuses import note_lines
@@ -40,8 +40,8 @@ def workload_lines(view: WorkloadView, *, reveal: bool) -> list[str]:
     lines = [view.ref.qualified]
     for container in view.containers:
         lines += ["", *_container_lines(container, reveal)]
-    outside = [f"outside Keyturn's model, so not followed: {read.via}" for read in view.outside]
-    return lines + note_lines([*view.notes, *outside])
+    unmodelled = [f"outside Keyturn's model, so not followed: {read.via}" for read in view.unmodelled]
+    return lines + note_lines([*view.notes, *unmodelled])
 
 
 def need(step: Step) -> str:
@@ -51,7 +51,7 @@ def need(step: Step) -> str:
 
 def need_reason(step: Step) -> str:
     reasons = [step.reason, step.downtime and f"downtime, as {step.downtime}"]
-    if step.action is Action.RESTART and not all(reading.rereads for reading in step.to_refresh):
+    if step.action is Action.RESTART and not all(status.rereads for status in step.to_refresh):
         reasons.insert(0, "it may read a file only once")
     return "; ".join(filter(None, reasons))
 
@@ -116,26 +116,26 @@ def _remarks(view: ContainerView) -> Iterator[str]:
     for source in container.unlisted:
         where = f"as variables named {source.place}*" if source.via == "envFrom" else f"at {source.place}"
         yield f"Also: whatever {source.object} holds, {where}" + (" (optional)" if source.optional else "")
-    if any(argument.takes for argument in (*container.command, *container.args)):
+    if any(argument.referenced for argument in (*container.command, *container.args)):
         yield "Runs: " + " ".join(_value(shown, whole=True) for shown in (*view.command, *view.args))
     yield from (f"Hidden: {path} ({source}), by {mount}" for path, source, mount in view.hidden)
     yield from (_fault_line("", fault, place) for fault, place in view.faults)
 
 
-def _file_row(file: FileItem, reveal: bool) -> list[str]:
+def _file_row(file: FileView, reveal: bool) -> list[str]:
     item, entry = file.item, file.entry
     mode = f"{entry.mode:04o}" + (" unreadable" if file.readable is False else "")
     owner = f"{entry.owner}:{entry.group}"
     return [item.name, mode, owner, _value(item.shown, reveal), coloured(item.verdict or ""), _from(item)]
 
 
-def _from(item: Item) -> str:
+def _from(item: ItemView) -> str:
     text = item.source + {"envFrom": " (envFrom)", "subPath": " (subPath: never updated)"}.get(item.via, "")
     text += f" <- {listed(map(str, item.shown.store))}" if item.shown.store else ""
     return text + (f"; overrides {listed(item.overrode)}" if item.overrode else "")
 
 
-def _value(shown: Shown, whole: bool) -> str:
+def _value(shown: DisplayValue, whole: bool) -> str:
     text, encoding = shown.encoded
     if text is None:
         return _quoted(shown.pattern, whole) if shown.pattern else "<secret>" if shown.secret else "<unknown>"

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from keyturn.checks.findings import Finding, Severity
-from keyturn.checks.run import Report
+from keyturn.checks.run import CheckReport
 from keyturn.report.terminal import coloured, counted
 
 
@@ -14,7 +14,7 @@ def sentence(finding: Finding) -> str:
     return f"{name}: {finding.problem.message}; {finding.problem.fix}"
 
 
-def finding_lines(report: Report) -> Iterator[str]:
+def finding_lines(report: CheckReport) -> Iterator[str]:
     """Each finding opens with FILE:LINE, which editors and CI logs turn into a link."""
     words = {severity: coloured(severity.value) for severity in Severity}
     for ref, location, problem in report.findings:
@@ -28,7 +28,7 @@ def finding_lines(report: Report) -> Iterator[str]:
     yield f"Checked {checked}: {_tally(report.findings)}{ignored}."
 
 
-def findings_data(report: Report) -> dict[str, object]:
+def findings_data(report: CheckReport) -> dict[str, object]:
     return {"findings": list(map(_data, report.findings)), "ignored": report.ignored, "skipped": report.skipped}
 
 

@@ -5,10 +5,12 @@ A module logs with `logging.getLogger(__name__)`, and adds fields with `extra={"
 
 import json
 import logging
+import os
+import traceback
 from datetime import UTC, datetime
+from pathlib import Path
 
 from keyturn.errors import KeyturnError
-from keyturn.report.bugs import describe_bug
 
 
 class JsonFormatter(logging.Formatter):
@@ -39,3 +41,10 @@ def log_as_json(*, verbose: bool = False) -> None:
     logging.captureWarnings(True)
     # A failure to log would print the record's arguments.
     logging.raiseExceptions = False
+
+
+def describe_bug(error: BaseException) -> str:
+    """An exception's own text may hold a value, so only its type and place are told."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if f"keyturn{os.sep}" in frame.filename]
+    place = " > ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames[-4:])
+    return f"a bug in Keyturn: {type(error).__name__} at {place}. Please report it."

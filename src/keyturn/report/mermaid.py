@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 
-from keyturn.explain.map import Map
+from keyturn.explain.map import ValueMap
 from keyturn.explain.readers import Reader
 from keyturn.report.explanations import need, via
 from keyturn.report.terminal import listed
@@ -18,7 +18,7 @@ _CLASSES = (
 )
 
 
-def mermaid_lines(found: Map) -> list[str]:
+def mermaid_lines(found: ValueMap) -> list[str]:
     ids: dict[object, str] = {}
     nodes, edges = [], []
     by_container: dict[tuple[str, ...], list[Reader]] = defaultdict(list)

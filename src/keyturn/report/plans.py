@@ -104,10 +104,10 @@ def _diff_lines(found: Diff) -> Iterator[str]:
 
 def _step_row(step: Step, qualify: bool) -> list[str]:
     keys = defaultdict(list)
-    for reading in step.to_update:
-        keys[reading.read.source.object, how(reading)].append(reading.read.source.key)
+    for status in step.to_update:
+        keys[status.read.source.object, how(status)].append(status.read.source.key)
     details = [f"{listed(names, 3)} of {ref} by {via}" for (ref, via), names in keys.items()]
-    if step.action is Action.RESTART and step.to_refresh and not all(reading.rereads for reading in step.to_refresh):
+    if step.action is Action.RESTART and step.to_refresh and not all(status.rereads for status in step.to_refresh):
         details.append("it may read a file only once")
     if step.reason:
         details.append(step.reason)

@@ -5,7 +5,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from keyturn.checks.findings import RULES, Finding
-from keyturn.checks.run import Report
+from keyturn.checks.run import CheckReport
 from keyturn.report.findings import sentence
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
@@ -13,7 +13,7 @@ _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sa
 _ESCAPES = str.maketrans({"[": "\\[", "]": "\\]", "{": "{{", "}": "}}"})
 
 
-def sarif(report: Report) -> dict[str, object]:
+def sarif(report: CheckReport) -> dict[str, object]:
     rules = [
         {
             "id": name,

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING
 
 import click
 
-from keyturn.cli.exits import CLEAN, FAILED
 from keyturn.cli.flags.cluster import Target, cluster_flags
 from keyturn.cli.flags.common import output, verbose
-from keyturn.cli.flags.inputs import read, reading_flags
-from keyturn.cli.parallel import Share, in_shares
+from keyturn.cli.flags.inputs import read, render_flags
+from keyturn.cli.parallel import Shard, in_shards
+from keyturn.cli.process import CLEAN, FAILED
 from keyturn.errors import KeyturnError, Location
 from keyturn.render.pipeline import RenderOptions
 from keyturn.report.terminal import coloured, echo, echo_json, table
 
 if TYPE_CHECKING:
     from keyturn.checks.ignores import Ignores
-    from keyturn.checks.run import Report
-    from keyturn.checks.scope import Scope
+    from keyturn.checks.run import CheckReport
+    from keyturn.checks.scope import CheckScope
 
 
 def _list_rules(context: click.Context, _option: click.Parameter, asked: bool) -> None:
@@ -43,7 +43,7 @@ def _list_rules(context: click.Context, _option: click.Parameter, asked: bool) -
 )
 @click.option("--ignore", multiple=True, metavar="RULE", help="Leave out a rule's findings.")
 @click.option("--rules", is_flag=True, is_eager=True, expose_value=False, callback=_list_rules, help="List the rules.")
-@reading_flags
+@render_flags
 @cluster_flags
 @output("json", "sarif")
 @verbose
@@ -55,7 +55,7 @@ def check(
     staged: bool,
     fail_on: str | None,
     ignore: tuple[str, ...],
-    reading: RenderOptions,
+    render_options: RenderOptions,
     target: Target,
     output: str,
 ) -> int:
@@ -76,43 +76,52 @@ def check(
         raise click.UsageError("give either INPUT or --live")
     if all_namespaces and not live:
         raise click.UsageError("-A goes with --live; an input is always checked in all its namespaces")
-    if live and reading.policies:
+    if live and render_options.policies:
         raise click.UsageError("--policy is for an INPUT, and --live takes none")
     settings = load_config().check
     ignores = Ignores()
     ignores.add([name.strip() for names in ignore for name in names.split(",")], Location("--ignore"))
     ignores.add(settings.ignore, Location(str(find_config())))
     # A policy's verdict on a placeholder would say nothing of the value.
-    reading = replace(reading, resolve=bool(reading.secrets_file or (reading.policies and not rendered)))
+    render_options = replace(
+        render_options, resolve=bool(render_options.secrets_file or (render_options.policies and not rendered))
+    )
     if live:
         reports = [run.check(_of_cluster(target, all_namespaces), ignores)]
     elif staged:
-        reports = list(_check_staged(inputs, reading, target, rendered, ignores))
+        reports = list(_check_staged(inputs, render_options, target, rendered, ignores))
     else:
-        reports = in_shares(partial(_check_share, inputs, reading, target, rendered, ignores), inputs, reading)
-    report = run.merged(reports)
+        reports = in_shards(
+            partial(_check_shard, inputs, render_options, target, rendered, ignores), inputs, render_options
+        )
+    report = run.merge_reports(reports)
     _show(report, output)
     threshold = fail_on or settings.fail_on
     return FAILED if threshold != "never" and report.reaches(Severity(threshold)) else CLEAN
 
 
-def _check_share(
-    inputs: Sequence[str], reading: RenderOptions, target: Target, rendered: bool, ignores: "Ignores", share: Share
-) -> "Report":
+def _check_shard(
+    inputs: Sequence[str],
+    render_options: RenderOptions,
+    target: Target,
+    rendered: bool,
+    ignores: "Ignores",
+    shard: Shard,
+) -> "CheckReport":
     from keyturn.checks import run
 
-    scope = _of_inputs(inputs, replace(reading, skip=share.skips), target, rendered)
-    return run.check(scope, ignores, has=share.has)
+    scope = _of_inputs(inputs, replace(render_options, skip=shard.skips), target, rendered)
+    return run.check(scope, ignores, has=shard.has)
 
 
-def _of_inputs(inputs: Sequence[str], reading: RenderOptions, target: Target, rendered: bool) -> "Scope":
-    from keyturn.checks.scope import of_input
+def _of_inputs(inputs: Sequence[str], render_options: RenderOptions, target: Target, rendered: bool) -> "CheckScope":
+    from keyturn.checks.scope import scope_of_input
 
-    documents = read(inputs, reading, target).documents
-    return of_input(documents, target.default_namespace(), rendered=rendered, resolved=reading.resolve)
+    documents = read(inputs, render_options, target).documents
+    return scope_of_input(documents, target.default_namespace(), rendered=rendered, resolved=render_options.resolve)
 
 
-def _of_cluster(target: Target, all_namespaces: bool) -> "Scope":
+def _of_cluster(target: Target, all_namespaces: bool) -> "CheckScope":
     from keyturn.live import read_for_check, require_namespace
 
     with target.connect() as session:
@@ -124,27 +133,27 @@ def _of_cluster(target: Target, all_namespaces: bool) -> "Scope":
 
 
 def _check_staged(
-    names: Sequence[str], reading: RenderOptions, target: Target, rendered: bool, ignores: "Ignores"
-) -> Iterator["Report"]:
+    names: Sequence[str], render_options: RenderOptions, target: Target, rendered: bool, ignores: "Ignores"
+) -> Iterator["CheckReport"]:
     from keyturn.checks import run
     from keyturn.cli.staged import batches
 
     for batch in batches(names):
-        yield run.Report(skipped=batch.skipped)
+        yield run.CheckReport(skipped=batch.skipped)
         if not batch.inputs:
             continue
         try:
-            scope = _of_inputs(batch.inputs, reading, target, rendered)
+            scope = _of_inputs(batch.inputs, render_options, target, rendered)
         except KeyturnError as error:
-            if batch.staged is not None or reading.policies:
+            if batch.staged is not None or render_options.policies:
                 raise
             # A chart may need values or dependencies that only its user has.
-            yield run.Report(skipped=[f"{batch.inputs[0]} was not checked: {error}"])
+            yield run.CheckReport(skipped=[f"{batch.inputs[0]} was not checked: {error}"])
             continue
         yield run.check(scope, ignores, batch.staged)
 
 
-def _show(report: "Report", output: str) -> None:
+def _show(report: "CheckReport", output: str) -> None:
     from keyturn.report.findings import finding_lines, findings_data
 
     echo((f"{coloured('warning')}: {reason}" for reason in report.skipped), err=True)

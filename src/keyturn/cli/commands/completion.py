@@ -3,7 +3,7 @@
 import click
 from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
-from keyturn.cli.exits import CLEAN
+from keyturn.cli.process import CLEAN
 from keyturn.report.terminal import echo
 
 _SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}

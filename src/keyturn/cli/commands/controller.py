@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from keyturn.cli.exits import CLEAN
 from keyturn.cli.flags.cluster import Target, cluster_flags, current_timings
 from keyturn.cli.flags.common import group, switch
 from keyturn.cli.flags.delivery import duration
 from keyturn.cli.flags.reload import ReloadFlags, comma_lists, reload_flags
-from keyturn.cli.flags.sync import Syncing, sync_flags
+from keyturn.cli.flags.sync import SyncFlags, sync_flags
+from keyturn.cli.process import CLEAN
 from keyturn.errors import InputError
 from keyturn.kube.refs import is_name, is_namespace
 
@@ -74,7 +74,7 @@ _election_flags = group(
 def controller(
     namespace_filter: "NamespaceFilter",
     reloading: ReloadFlags,
-    syncing: Syncing,
+    syncing: SyncFlags,
     election: dict[str, str] | None,
     listen: tuple[str, int] | None,
     target: Target,

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import click
 
 from keyturn.cli.consent import agrees, timed_progress, yes_flag
-from keyturn.cli.exits import CLEAN, FAILED
 from keyturn.cli.flags.cluster import Session, Target, cluster_flags, object_ref
 from keyturn.cli.flags.common import FILE, output, strict, verbose
-from keyturn.cli.flags.delivery import PACE, RESTARTS, VERDICTS, WRITES, delivery_flags
+from keyturn.cli.flags.delivery import RESTARTS, ROLLOUT_LIMITS, VERDICTS, WRITES, delivery_flags
 from keyturn.cli.flags.inputs import check_release, inputs, read
+from keyturn.cli.process import CLEAN, FAILED
 from keyturn.errors import InputError
 from keyturn.render.pipeline import RenderOptions
 from keyturn.report.terminal import echo, echo_json
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 @verbose
 def plan(
     inputs: tuple[str, ...],
-    reading: RenderOptions,
+    render_options: RenderOptions,
     against: tuple[str, ...],
     against_secrets: Path | None,
     against_values: tuple[Path, ...],
@@ -56,18 +56,18 @@ def plan(
       keyturn plan manifests/ --secrets secrets.yaml
       keyturn plan manifests/ --secrets new.yaml --against manifests/ --against-secrets old.yaml
     """
-    reading = replace(reading, for_delivery=True)
+    render_options = replace(render_options, for_delivery=True)
     is_offline = bool(against or against_secrets or against_values)
-    if against == inputs and len(reading.helm.values) > 1 and not (against_secrets or against_values):
+    if against == inputs and len(render_options.helm.values) > 1 and not (against_secrets or against_values):
         raise InputError("each --values holds for both sides, so they cannot differ; give the old as --against-values")
-    documents = read(inputs, reading, target, live=not is_offline).documents
+    documents = read(inputs, render_options, target, live=not is_offline).documents
     if is_offline:
         from keyturn.plan import plan_offline
 
         if options.probe:
             raise InputError("--probe needs a cluster, and --against uses none")
-        helm = replace(reading.helm, values=against_values or reading.helm.values)
-        earlier = replace(reading, helm=helm, secrets_file=against_secrets or reading.secrets_file)
+        helm = replace(render_options.helm, values=against_values or render_options.helm.values)
+        earlier = replace(render_options, helm=helm, secrets_file=against_secrets or render_options.secrets_file)
         before = read(against or inputs, earlier, target, is_baseline=True)
         made = plan_offline(documents, before.documents, target.default_namespace(), options)
         _show(made, None, output)
@@ -82,7 +82,7 @@ def plan(
 
 @click.command()
 @yes_flag
-@delivery_flags(*WRITES, *RESTARTS, *VERDICTS, *PACE)
+@delivery_flags(*WRITES, *RESTARTS, *VERDICTS, *ROLLOUT_LIMITS)
 @strict
 @inputs
 @cluster_flags
@@ -90,7 +90,7 @@ def plan(
 @verbose
 def apply(
     inputs: tuple[str, ...],
-    reading: RenderOptions,
+    render_options: RenderOptions,
     yes: bool,
     options: "Options",
     strict: bool,
@@ -109,8 +109,8 @@ def apply(
     from keyturn.live import plan_input
     from keyturn.plan import is_written
 
-    documents = read(inputs, replace(reading, for_delivery=True), target, live=True).documents
-    check_release(inputs, reading, documents)
+    documents = read(inputs, replace(render_options, for_delivery=True), target, live=True).documents
+    check_release(inputs, render_options, documents)
     if not any(map(is_written, documents)):
         raise InputError("the input has no Secret, ConfigMap or Namespace, and apply writes nothing else")
     with target.connect() as session:
@@ -122,7 +122,7 @@ def apply(
 @click.argument("name", metavar="secret/NAME")
 @click.option("--key", "keys", multiple=True, metavar="KEY", help="Only the readers of these keys.")
 @yes_flag
-@delivery_flags(*RESTARTS, *VERDICTS, *PACE)
+@delivery_flags(*RESTARTS, *VERDICTS, *ROLLOUT_LIMITS)
 @strict
 @cluster_flags
 @output("json")

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from keyturn.cli.exits import CLEAN
 from keyturn.cli.flags.cluster import Target, cluster_flags
 from keyturn.cli.flags.common import output, verbose
 from keyturn.cli.flags.delivery import VERDICTS, delivery_flags
-from keyturn.cli.flags.inputs import read, reading_flags
+from keyturn.cli.flags.inputs import read, render_flags
+from keyturn.cli.process import CLEAN
 from keyturn.errors import InputError
 from keyturn.manifests.document import Document
 from keyturn.render.pipeline import RenderOptions
 from keyturn.report.terminal import echo, echo_json
 
 if TYPE_CHECKING:
-    from keyturn.explain.scene import Scene
+    from keyturn.explain.context import ExplainContext
     from keyturn.kube.refs import Ref
     from keyturn.plan import Options
 
@@ -30,7 +30,7 @@ _MAPS = ("mermaid", "html")
 @click.option("--reveal", is_flag=True, help="Show secret values, reading the store for an input's placeholders.")
 @output("json", *_MAPS)
 @delivery_flags(*VERDICTS)
-@reading_flags
+@render_flags
 @cluster_flags
 @verbose
 def explain(
@@ -39,7 +39,7 @@ def explain(
     reveal: bool,
     output: str,
     options: "Options",
-    reading: RenderOptions,
+    status: RenderOptions,
     target: Target,
 ) -> int:
     """Show who reads a Secret or ConfigMap, or what a workload's containers get.
@@ -53,73 +53,73 @@ def explain(
       keyturn explain deployment/api --reveal
       keyturn explain secret/db -o html > db.html
     """
-    from keyturn.explain.subject import parse
+    from keyturn.explain.context import parse_subject
 
-    subject = parse(name)
+    subject = parse_subject(name)
     if reveal and output in _MAPS:
         raise InputError(f"-o {output} never holds values; leave out --reveal")
     if inputs and options.probe:
         raise InputError("--probe reads inside running containers; leave out INPUT to ask the cluster")
-    if not inputs and (reading.secrets_file or reading.policies or reading.helm.values or reading.helm.sets):
+    if not inputs and (status.secrets_file or status.policies or status.helm.values or status.helm.sets):
         raise InputError("--secrets, --policy, --values and --set are for an INPUT, and none is given")
     if inputs:
-        reading = replace(reading, resolve=reveal or bool(reading.secrets_file or reading.policies))
-        scene = _from_input(subject, inputs, reading, target, options)
+        status = replace(status, resolve=reveal or bool(status.secrets_file or status.policies))
+        context = _from_input(subject, inputs, status, target, options)
     else:
         from keyturn.explain.live import from_cluster
 
         with target.connect() as session:
-            scene = session.run(from_cluster(session.client, subject._replace(namespace=session.namespace), options))
+            context = session.run(from_cluster(session.client, subject._replace(namespace=session.namespace), options))
     if output in _MAPS:
-        _print_map(scene, output)
+        _print_map(context, output)
     else:
-        _print_details(scene, output, reveal)
+        _print_details(context, output, reveal)
     return CLEAN
 
 
 def _from_input(
-    subject: "Ref", inputs: tuple[str, ...], reading: RenderOptions, target: Target, options: "Options"
-) -> "Scene":
-    from keyturn.explain.scene import from_input
+    subject: "Ref", inputs: tuple[str, ...], status: RenderOptions, target: Target, options: "Options"
+) -> "ExplainContext":
+    from keyturn.explain.context import from_input
 
-    documents = read(inputs, reading, target).documents
+    documents = read(inputs, status, target).documents
     unresolved: list[Document] | None
-    if not reading.resolve:
+    if not status.resolve:
         unresolved = documents
     elif any(name == "-" or Path(name).is_fifo() for name in inputs):
         unresolved = None
     else:
-        unresolved = read(inputs, replace(reading, resolve=False, policies=()), target, is_baseline=True).documents
+        unresolved = read(inputs, replace(status, resolve=False, policies=()), target, is_baseline=True).documents
     subject = subject._replace(namespace=target.default_namespace())
     return from_input(subject, documents, unresolved, options, any_namespace=not target.namespace)
 
 
-def _print_map(scene: "Scene", output: str) -> None:
-    from keyturn.explain.map import scene_map
+def _print_map(context: "ExplainContext", output: str) -> None:
+    from keyturn.explain.map import explain_map
 
     if output == "html":
         from keyturn.report.page import echo_page
 
-        echo_page(scene_map(scene))
+        echo_page(explain_map(context))
     else:
         from keyturn.report.mermaid import mermaid_lines
 
-        echo(mermaid_lines(scene_map(scene)))
+        echo(mermaid_lines(explain_map(context)))
 
 
-def _print_details(scene: "Scene", output: str, reveal: bool) -> None:
+def _print_details(context: "ExplainContext", output: str, reveal: bool) -> None:
     from keyturn.explain.keys import explain_object
     from keyturn.explain.workload import explain_workload
     from keyturn.report.explanation_data import object_data, workload_data
     from keyturn.report.explanations import object_lines, workload_lines
 
-    if scene.workload:
-        workload = explain_workload(scene, scene.workload, reveal=reveal)
+    if context.workload:
+        workload = explain_workload(context, context.workload, reveal=reveal)
         if output == "json":
             echo_json(workload_data(workload))
         else:
             echo(workload_lines(workload, reveal=reveal))
     elif output == "json":
-        echo_json(object_data(explain_object(scene, reveal=reveal)))
+        echo_json(object_data(explain_object(context, reveal=reveal)))
     else:
-        echo(object_lines(explain_object(scene, reveal=reveal), reveal=reveal))
+        echo(object_lines(explain_object(context, reveal=reveal), reveal=reveal))

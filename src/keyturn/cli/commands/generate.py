@@ -12,8 +12,8 @@ from typing import Any
 import click
 
 from keyturn.cli.commands.version import version
-from keyturn.cli.exits import CLEAN
 from keyturn.cli.flags.common import group, verbose
+from keyturn.cli.process import CLEAN
 from keyturn.config import under_argocd
 from keyturn.manifests.writer import dump
 from keyturn.render.inputs.classify import classify

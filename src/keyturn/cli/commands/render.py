@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import click
 
-from keyturn.cli.exits import CLEAN
 from keyturn.cli.flags.cluster import Target, cluster_flags
 from keyturn.cli.flags.common import verbose
 from keyturn.cli.flags.inputs import inputs, read
+from keyturn.cli.process import CLEAN
 from keyturn.manifests.document import Document
 from keyturn.render.pipeline import RenderOptions
 from keyturn.report.terminal import echo_manifests
@@ -17,7 +17,7 @@ from keyturn.report.terminal import echo_manifests
 @inputs
 @cluster_flags
 @verbose
-def render(inputs: tuple[str, ...], reading: RenderOptions, target: Target) -> int:
+def render(inputs: tuple[str, ...], render_options: RenderOptions, target: Target) -> int:
     """Print manifests with their placeholders resolved. The output holds values.
 
     With -n, that namespace is written into each object that names none.
@@ -27,7 +27,7 @@ def render(inputs: tuple[str, ...], reading: RenderOptions, target: Target) -> i
       keyturn render manifests/ --secrets secrets.yaml | kubectl apply --server-side -f -
       keyturn render ./chart -f values.yaml --release app -n prod
     """
-    rendered = read(inputs, reading, target)
+    rendered = read(inputs, render_options, target)
     if target.namespace:
         rendered = replace(rendered, documents=[_with_namespace(each, target.namespace) for each in rendered.documents])
     echo_manifests(rendered.text())

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from keyturn.cli.consent import agrees, timed_progress, yes_flag
-from keyturn.cli.exits import CLEAN, FAILED
 from keyturn.cli.flags.cluster import Target, cluster_flags, object_ref
 from keyturn.cli.flags.common import group, output, strict, switch, verbose
-from keyturn.cli.flags.delivery import PACE, RESTARTS, VERDICTS, WORKLOAD, WRITES, delivery_flags, pause
+from keyturn.cli.flags.delivery import RESTARTS, ROLLOUT_LIMITS, VERDICTS, WORKLOAD, WRITES, delivery_flags, pause
+from keyturn.cli.process import CLEAN, FAILED
 from keyturn.errors import InputError
 from keyturn.report.terminal import echo, echo_json
 
@@ -69,7 +69,7 @@ _step_flags = group(
 @_step_flags
 @yes_flag
 @click.option("--dry-run", is_flag=True, help="Show the plan, and stop.")
-@delivery_flags(WRITES[0], *RESTARTS, *VERDICTS, *PACE)
+@delivery_flags(WRITES[0], *RESTARTS, *VERDICTS, *ROLLOUT_LIMITS)
 @strict
 @cluster_flags
 @output("json")

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from keyturn.cli.exits import CLEAN, FAILED
 from keyturn.cli.flags.cluster import Target, cluster_flags, object_ref
 from keyturn.cli.flags.common import output, strict, verbose
 from keyturn.cli.flags.delivery import VERDICTS, delivery_flags
+from keyturn.cli.process import CLEAN, FAILED
 from keyturn.report.terminal import echo, echo_json
 
 if TYPE_CHECKING:

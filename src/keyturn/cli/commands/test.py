@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from keyturn.cli.exits import CLEAN, FAILED
 from keyturn.cli.flags import common as flags
+from keyturn.cli.process import CLEAN, FAILED
 from keyturn.report.terminal import echo, echo_json
 
 

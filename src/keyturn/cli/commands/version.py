@@ -2,7 +2,7 @@
 
 import click
 
-from keyturn.cli.exits import CLEAN
+from keyturn.cli.process import CLEAN
 from keyturn.report.terminal import echo
 
 

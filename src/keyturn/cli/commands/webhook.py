@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
-from keyturn.cli.exits import CLEAN
 from keyturn.cli.flags.cluster import Target, cluster_flags
 from keyturn.cli.flags.common import FILE
 from keyturn.cli.flags.delivery import pause
+from keyturn.cli.process import CLEAN
 
 _PORT = click.IntRange(0, 65535)
 

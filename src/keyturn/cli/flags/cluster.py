@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from keyturn.cli.flags.common import group
-from keyturn.cli.interrupts import cancelling
+from keyturn.cli.process import cancelling
 from keyturn.errors import InputError
 from keyturn.kube.refs import core_ref, is_name, is_namespace
 from keyturn.timings import Timings
@@ -94,7 +94,7 @@ cluster_flags = group(
 
 
 def object_ref(typed: str, namespace: str) -> "Ref":
-    from keyturn.kube.kinds.registry import typed_kind
+    from keyturn.kube.kinds import typed_kind
 
     kind, _, name = typed.partition("/")
     kinds = {"secret": "Secret", "configmap": "ConfigMap"}

@@ -56,7 +56,7 @@ RESTARTS = (
     switch("--evict", "Evict the Pods that a template edit does not replace, within disruption budgets."),
     switch("--allow-downtime", "Restart a workload even if that leaves it with no Pod for a while."),
 )
-PACE = (
+ROLLOUT_LIMITS = (
     click.Option(
         ["--max-rollouts"],
         type=click.IntRange(1),

@@ -69,8 +69,8 @@ _CHART_FLAGS = (
 )
 
 
-reading_flags = group(
-    "reading",
+render_flags = group(
+    "render_options",
     _render_options,
     click.Option(
         ["--secrets"], type=FILE, metavar="FILE", help="Serve placeholders from this file of PATH: {KEY: value}."
@@ -97,14 +97,19 @@ reading_flags = group(
 
 
 def inputs(command: Command) -> Command:
-    """Give a command the INPUT arguments as `inputs`, and the flags for reading them as `reading`."""
+    """Give a command the INPUT arguments as `inputs`, and the flags for reading them as `render_options`."""
     return click.argument("inputs", nargs=-1, required=True, metavar="INPUT...", type=click.Path())(
-        reading_flags(command)
+        render_flags(command)
     )
 
 
 def read(
-    inputs: Sequence[str], reading: RenderOptions, target: Target, *, is_baseline: bool = False, live: bool = False
+    inputs: Sequence[str],
+    render_options: RenderOptions,
+    target: Target,
+    *,
+    is_baseline: bool = False,
+    live: bool = False,
 ) -> Rendered:
     """Render a command's inputs, run its policies on them, and print the warnings.
 
@@ -112,28 +117,28 @@ def read(
     its policies are not enforced and its warnings are not printed. With `live`, policies may look things up in the
     cluster.
     """
-    helm = reading.helm
+    helm = render_options.helm
     meant_for_chart = helm.values or helm.sets or helm.release or helm.version or helm.repo
     if meant_for_chart and not is_baseline and not _has_chart(inputs, helm):
         raise InputError("--values, --set, --release, --repo and --version are for a chart, and no INPUT is one")
     helm = replace(helm, namespace=target.namespace, context=target.context, kubeconfig=target.kubeconfig)
-    reading = replace(reading, helm=helm)
-    if reading.policies:
+    render_options = replace(render_options, helm=helm)
+    if render_options.policies:
         from keyturn.cli.policies import render_with_policies
 
-        rendered = render_with_policies(inputs, reading, target, live=live, enforce=not is_baseline)
+        rendered = render_with_policies(inputs, render_options, target, live=live, enforce=not is_baseline)
     else:
-        rendered = render(inputs, reading)
+        rendered = render(inputs, render_options)
     echo((f"{coloured('warning')}: {warning}" for warning in rendered.warnings if not is_baseline), err=True)
     return rendered
 
 
-def check_release(inputs: Sequence[str], reading: RenderOptions, documents: Sequence[Document]) -> None:
+def check_release(inputs: Sequence[str], render_options: RenderOptions, documents: Sequence[Document]) -> None:
     """Raise InputError if a chart's objects are named after the release and no `--release` was given.
 
     Under Helm's default name, `apply` would write objects that nothing reads, and report success.
     """
-    is_unnamed = not reading.helm.release and _has_chart(inputs, reading.helm)
+    is_unnamed = not render_options.helm.release and _has_chart(inputs, render_options.helm)
     if is_unnamed and any(DEFAULT_RELEASE in str(document.body.get("metadata")) for document in documents):
         raise InputError("the chart names or labels its objects after the release; give --release NAME")
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, slots=True)
-class Syncing:
+class SyncFlags:
     no_secret_sync: bool
     vault_audience: str
     argocd_namespace: str | None
@@ -61,7 +61,7 @@ class Syncing:
 
 sync_flags = group(
     "syncing",
-    Syncing,
+    SyncFlags,
     switch("--no-secret-sync", "Leave SecretSyncs alone."),
     click.Option(
         ["--vault-audience"],

@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 
-from keyturn.explain.map import Consumer, Map
+from keyturn.explain.map import Consumer, ValueMap
 from keyturn.report.explanations import need, need_reason, via
 from keyturn.report.terminal import listed
 from keyturn.verdicts import WORST_FIRST, Verdict, worst_verdict
+
+__all__ = ["echo_page"]
 
 
 class _Need(NamedTuple):
@@ -20,12 +22,12 @@ class _Need(NamedTuple):
     reason: str
 
 
-def echo_page(found: Map) -> None:
+def echo_page(found: ValueMap) -> None:
     # As ASCII, the page survives any locale, and a shell that re-encodes what is redirected.
     sys.stdout.buffer.write(_page(found).encode("ascii", "xmlcharrefreplace"))
 
 
-def _page(found: Map) -> str:
+def _page(found: ValueMap) -> str:
     template, style, script = (
         (files(__name__) / f"map.{ending}").read_text(encoding="utf-8") for ending in ("html", "css", "js")
     )
@@ -66,7 +68,7 @@ def _needs(consumer: Consumer) -> list[_Need]:
 def _pods(consumer: Consumer) -> list[tuple[str, Verdict, str, str, str]]:
     """One row for the keys that a Pod has in the same state."""
     keys = defaultdict(list)
-    for reading in (reading for reader in consumer.readers for reading in reader.statuses):
-        keys[reading.pod_name, reading.verdict, reading.evidence, reading.reason].append(reading.read.source.key)
+    for status in (status for reader in consumer.readers for status in reader.statuses):
+        keys[status.pod_name, status.verdict, status.evidence, status.reason].append(status.read.source.key)
     rows = [(pod, verdict, listed(names), str(how), why) for (pod, verdict, how, why), names in keys.items()]
     return sorted(rows, key=lambda row: (WORST_FIRST.index(row[1]), row[0]))

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from urllib.parse import quote, quote_plus
 
 from keyturn.consumers import Part, Unknown, content
-from keyturn.explain.origins import PLAIN, Origin, StoreKey
-from keyturn.explain.scene import Scene
+from keyturn.explain.context import ExplainContext
+from keyturn.explain.origins import PLAIN, StoreKey, ValueOrigin
 from keyturn.kube.refs import KeyRef
 from keyturn.values import Value
 
@@ -18,7 +18,7 @@ from keyturn.values import Value
 _TELLING_BYTES = 8
 
 
-class Shown(NamedTuple):
+class DisplayValue(NamedTuple):
     # None if it is withheld or not known.
     value: Value | None
     secret: bool
@@ -38,15 +38,15 @@ class Shown(NamedTuple):
             return base64.b64encode(self.value.reveal()).decode(), "base64"
 
 
-class Censor:
-    def __init__(self, scene: Scene, *, reveal: bool) -> None:
-        self._scene = scene
+class Redactor:
+    def __init__(self, context: ExplainContext, *, reveal: bool) -> None:
+        self._context = context
         self._reveal = reveal
-        self._origins: dict[KeyRef, Origin] = {}
+        self._origins: dict[KeyRef, ValueOrigin] = {}
 
-    def show(self, parts: Sequence[Part], literal: Origin = PLAIN) -> Shown:
+    def show(self, parts: Sequence[Part], literal: ValueOrigin = PLAIN) -> DisplayValue:
         """`literal` is the origin of the parts that are spelled out in the workload."""
-        catalog = self._scene.catalog
+        catalog = self._context.catalog
         keys = {part: self._origin(part) for part in parts if isinstance(part, KeyRef)}
         pieces = [content(part, catalog) for part in parts]
         hides_text = literal.from_store or self._repeats_secret(
@@ -56,23 +56,23 @@ class Censor:
         known = None not in pieces and not literal.unresolved
         store = tuple(dict.fromkeys(key for origin in (literal, *keys.values()) for key in origin.keys))
         if known and (self._reveal or not secret):
-            return Shown(Value(b"".join(filter(None, pieces))), secret, known, None, store)
+            return DisplayValue(Value(b"".join(filter(None, pieces))), secret, known, None, store)
         if len(parts) < 2 or (hides_text and not literal.unresolved and not self._reveal):
-            return Shown(None, secret, known, None, store)
+            return DisplayValue(None, secret, known, None, store)
         words = [
-            _stand_in(part)
+            _label(part)
             if piece is None or (isinstance(part, KeyRef) and keys[part].from_store and not self._reveal)
             else piece.decode(errors="backslashreplace")
             for part, piece in zip(parts, pieces, strict=True)
         ]
         pattern = "".join(words)
         is_safe = self._reveal or not self._repeats_secret(pattern.encode())
-        return Shown(None, secret, known, pattern if is_safe else None, store)
+        return DisplayValue(None, secret, known, pattern if is_safe else None, store)
 
-    def _origin(self, key: KeyRef) -> Origin:
+    def _origin(self, key: KeyRef) -> ValueOrigin:
         if key not in self._origins:
-            origin = self._scene.origins.of_key(key)
-            if key.object.kind == "Secret" or self._repeats_secret(content(key, self._scene.catalog) or b""):
+            origin = self._context.origins.of_key(key)
+            if key.object.kind == "Secret" or self._repeats_secret(content(key, self._context.catalog) or b""):
                 origin = origin._replace(from_store=True)
             self._origins[key] = origin
         return self._origins[key]
@@ -85,8 +85,8 @@ class Censor:
     def _secret_values(self) -> set[bytes]:
         values = (
             value.reveal().strip()
-            for ref, contents in self._scene.catalog.items()
-            if contents and ref.kind == "Secret" and ref.namespace == self._scene.subject.namespace
+            for ref, contents in self._context.catalog.items()
+            if contents and ref.kind == "Secret" and ref.namespace == self._context.subject.namespace
             for key, value in contents.data.items()
             if key not in contents.unknown
         )
@@ -109,7 +109,7 @@ def _forms(value: bytes) -> Iterator[bytes]:
         yield base64.b64encode(bytes(offset) + value)[(offset * 8 + 5) // 6 : (offset + len(value)) * 8 // 6]
 
 
-def _stand_in(part: Part) -> str:
+def _label(part: Part) -> str:
     if isinstance(part, KeyRef):
         return f"<{part.object}#{part.key}>"
     return part.source if isinstance(part, Unknown) and part.source.startswith("$(") else f"<{part[0]}>"

@@ -3,14 +3,14 @@
 import pytest
 
 from benchmarks.check import write_workloads
-from keyturn.cli.parallel import LEAST_SHARE_BYTES
+from keyturn.cli.parallel import MIN_SHARD_BYTES
 
 
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
     folder = write_workloads(tmp_path_factory.mktemp("shares") / "parts", 1_800)
     text = "".join(path.read_text() for path in sorted(folder.iterdir()))
-    assert len(text) > 2 * LEAST_SHARE_BYTES
+    assert len(text) > 2 * MIN_SHARD_BYTES
     return text
 
 
@@ -23,7 +23,7 @@ def test_shares_find_what_one_process_finds(keyturn, large, tmp_path):
     assert shared.stdout.replace("all.yaml", "<stdin>") == alone.stdout
 
 
-@pytest.mark.parametrize("name", ["a", "b", "c", "d"])
+@pytest.name.parametrize("name", ["a", "b", "c", "d"])
 def test_a_misshapen_workload_is_an_error_whichever_share_it_falls_in(keyturn, large, tmp_path, name):
     bad = f"---\napiVersion: apps/v1\nkind: Deployment\nmetadata: {{name: {name}}}\nspec: {{template: 1}}\n"
     (tmp_path / "all.yaml").write_text(large + bad)

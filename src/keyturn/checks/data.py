@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from keyturn.checks.findings import ERROR, WARNING, Problem
-from keyturn.checks.scope import Scope, Subject
+from keyturn.checks.scope import CheckedObject, CheckScope
 from keyturn.kube.data import DATA_FIELDS, is_key
 from keyturn.kube.objects import at, mapping, text
 from keyturn.kube.well_known import LAST_APPLIED
@@ -19,41 +19,41 @@ _CREDENTIAL = re.compile(
 _ONE_LINE = re.compile(rb"[^\r\n]+[\r\n]+")
 
 
-def invalid_data(subject: Subject, scope: Scope) -> Iterator[Problem]:
-    for flaw in subject.flaws:
+def invalid_data(checked: CheckedObject, scope: CheckScope) -> Iterator[Problem]:
+    for flaw in checked.invalid_entries:
         if flaw.is_pending and not scope.rendered:
             continue
         key = str(flaw.field[-1]) if len(flaw.field) > 1 and is_key(str(flaw.field[-1])) else None
         rule, fix = "invalid-data", "correct the entry"
         if flaw.message.endswith("base64"):
-            plain = "stringData" if subject.ref.kind == "Secret" else "data"
+            plain = "stringData" if checked.ref.kind == "Secret" else "data"
             rule, fix = "bad-base64", f"encode it with `printf %s VALUE | base64 -w0`, or move it to {plain}"
         problem, _, advice = flaw.message.partition("; ")
         yield Problem(rule, ERROR, flaw.field, f"the API server refuses it: {problem}", advice or fix, key=key)
 
 
-def object_too_large(subject: Subject, _scope: Scope) -> Iterator[Problem]:
-    if subject.contents and (size := sum(map(len, subject.contents.data.values()))) > _MAX_BYTES:
+def object_too_large(checked: CheckedObject, _scope: CheckScope) -> Iterator[Problem]:
+    if checked.contents and (size := sum(map(len, checked.contents.data.values()))) > _MAX_BYTES:
         message = f"it holds {size:,} bytes, and the API server refuses more than {_MAX_BYTES:,}"
         yield Problem("object-too-large", ERROR, (), message, "split it, and join the parts in a projected volume")
 
 
-def trailing_newline(subject: Subject, _scope: Scope) -> Iterator[Problem]:
+def trailing_newline(checked: CheckedObject, _scope: CheckScope) -> Iterator[Problem]:
     """Files end with a newline by right, so only one-line values under a credential's name count."""
-    if subject.ref.kind != "Secret" or not subject.contents:
+    if checked.ref.kind != "Secret" or not checked.contents:
         return
-    for key, value in subject.contents.data.items():
+    for key, value in checked.contents.data.items():
         data = value.reveal()
         if data.endswith((b"\n", b"\r")) and _CREDENTIAL.search(key) and _ONE_LINE.fullmatch(data):
-            section = "stringData" if key in mapping(subject.body, "stringData") else "data"
+            section = "stringData" if key in mapping(checked.body, "stringData") else "data"
             fix = "write `|-` and not `|`" if section == "stringData" else "encode it with `printf %s` and not `echo`"
             message = f"key {key} ends with a line break, which most programs take as part of the value"
             yield Problem("trailing-newline", WARNING, (section, key), message, fix, key=key)
 
 
-def last_applied_value(subject: Subject, scope: Scope) -> Iterator[Problem]:
+def last_applied_value(checked: CheckedObject, scope: CheckScope) -> Iterator[Problem]:
     field = ("metadata", "annotations", LAST_APPLIED)
-    if subject.ref.kind != "Secret" or not (written := text(subject.body, *field)):
+    if checked.ref.kind != "Secret" or not (written := text(checked.body, *field)):
         return
     try:
         applied = json.loads(written)
@@ -61,7 +61,7 @@ def last_applied_value(subject: Subject, scope: Scope) -> Iterator[Problem]:
         return
     if any(at(applied, section) and any(mapping(applied, section).values()) for section in DATA_FIELDS["Secret"]):
         message = "its last-applied-configuration holds values, which outlive a rotation and travel with its metadata"
-        ref = subject.ref
+        ref = checked.ref
         command = f"run `kubectl annotate -n {ref.namespace} {ref} {LAST_APPLIED}-`"
         fix = f"{command if scope.live else 'remove the annotation'}, and apply with --server-side from now on"
         yield Problem("last-applied-value", WARNING, field, message, fix)

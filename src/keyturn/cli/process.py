@@ -1,11 +1,14 @@
 """Ctrl-C and SIGTERM. Both unwind a command, which frees locks, ends hooks and revokes logins."""
 
+import io
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
+from typing import Any, TextIO
 
 # Unwinding can wait on a thread whose server has stalled. Every command is safe to kill, so it need not wait long.
 _GRACE_SECONDS = 3
@@ -51,3 +54,46 @@ class Interrupts:
 
     def _give_up(self) -> None:
         os._exit(self.report())
+
+
+CLEAN = 0
+# Stale consumers, a refused plan, a failed delivery or error findings.
+FAILED = 1
+# Unusable input or an unreachable service.
+UNUSABLE = 2
+
+
+class GuardedOutput(io.FileIO):
+    """Drops what can no longer be written: a delivery must not end halfway because `head` has seen enough."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        if not self.failure:
+            try:
+                return super().write(data)
+            except OSError as error:
+                self.failure = error
+        return len(data)
+
+    @property
+    def loss(self) -> str | None:
+        """Why output that someone still wanted did not arrive."""
+        return self.failure.strerror if self.failure and not isinstance(self.failure, BrokenPipeError) else None
+
+
+def guard_streams() -> GuardedOutput:
+    """Returns standard output."""
+    # A closed stream's number would go to the next file or socket that is opened.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(spare, True)
+    os.close(spare)
+    sys.stdin = sys.stdin or io.TextIOWrapper(io.BytesIO(), "utf-8")
+    stdout, stderr = (GuardedOutput(number, "w", closefd=False) for number in (1, 2))
+    sys.stdout, sys.stderr = _as_text(stdout, sys.stdout), _as_text(stderr, sys.stderr)
+    return stdout
+
+
+def _as_text(output: GuardedOutput, before: TextIO | None) -> TextIO:
+    encoding = before.encoding if before else "utf-8"
+    return io.TextIOWrapper(io.BufferedWriter(output), encoding, "backslashreplace", line_buffering=True)

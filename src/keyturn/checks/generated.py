@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from keyturn.kube.data import Contents
-from keyturn.kube.kinds.registry import KINDS
+from keyturn.kube.kinds import KINDS
 from keyturn.kube.objects import Object, entries, group_of, mapping, text
 from keyturn.kube.refs import Ref, core_ref, ref_of
 from keyturn.manifests.document import Document
@@ -26,7 +26,7 @@ _FILLERS = (
 )
 
 
-class _Made(NamedTuple):
+class _Generated(NamedTuple):
     name: str
     keys: Iterable[str] = ()
     open: bool = False
@@ -35,26 +35,26 @@ class _Made(NamedTuple):
     namespace: str = ""
 
 
-class Promises(NamedTuple):
+class GeneratedObjects(NamedTuple):
     contents: dict[Ref, Contents]
-    makers: dict[Ref, Ref]
+    generators: dict[Ref, Ref]
     # Each workload that a controller restarts, with the Secret that it does so for.
     restarts: set[tuple[Ref, Ref]]
 
 
-def promises(documents: Iterable[Document], namespace: str) -> Promises:
-    found = Promises({}, {}, set())
+def generated_objects(documents: Iterable[Document], namespace: str) -> GeneratedObjects:
+    found = GeneratedObjects({}, {}, set())
     for document in documents:
         body = document.body
         if not (reader := _READERS.get((group_of(body), body["kind"]))):
             continue
-        maker, spec = ref_of(body, namespace), mapping(body, "spec")
-        for made in reader(body, spec, maker.name):
-            ref = core_ref(made.kind, made.namespace or maker.namespace, made.name)
+        generator, spec = ref_of(body, namespace), mapping(body, "spec")
+        for generated in reader(body, spec, generator.name):
+            ref = core_ref(generated.kind, generated.namespace or generator.namespace, generated.name)
             earlier = found.contents.get(ref) or Contents({})
-            keys = [*earlier.data, *made.keys]
-            found.contents[ref] = Contents.with_unknown_values(keys, open=made.open or earlier.open or not keys)
-            found.makers[ref] = maker
+            keys = [*earlier.data, *generated.keys]
+            found.contents[ref] = Contents.with_unknown_values(keys, open=generated.open or earlier.open or not keys)
+            found.generators[ref] = generator
             for target in entries(spec, "rolloutRestartTargets"):
                 for kind in KINDS:
                     if text(target, "kind") == kind.resource.kind:
@@ -62,7 +62,7 @@ def promises(documents: Iterable[Document], namespace: str) -> Promises:
     return found
 
 
-def _external_secret(_body: Object, spec: Object, name: str) -> Iterator[_Made]:
+def _external_secret(_body: Object, spec: Object, name: str) -> Iterator[_Generated]:
     target = mapping(spec, "target")
     template = mapping(target, "template")
     if target.get("creationPolicy") == "None":
@@ -75,86 +75,86 @@ def _external_secret(_body: Object, spec: Object, name: str) -> Iterator[_Made]:
     # Key names are templates too.
     is_open = is_open or any("{{" in key for key in keys)
     kind = text(target, "manifest", "kind") or "Secret"
-    yield _Made(text(target, "name") or name, (key for key in keys if "{{" not in key), is_open, kind)
+    yield _Generated(text(target, "name") or name, (key for key in keys if "{{" not in key), is_open, kind)
 
 
-def _cluster_external_secret(body: Object, spec: Object, name: str) -> Iterator[_Made]:
+def _cluster_external_secret(body: Object, spec: Object, name: str) -> Iterator[_Generated]:
     """Which namespaces a selector picks is not known here, so those are left to be notes."""
     namespaces = spec.get("namespaces")
     for namespace in namespaces if isinstance(namespaces, list) else ():
-        for made in _external_secret(
+        for generated in _external_secret(
             body, mapping(spec, "externalSecretSpec"), text(spec, "externalSecretName") or name
         ):
-            yield made._replace(namespace=str(namespace))
+            yield generated._replace(namespace=str(namespace))
 
 
-def _sealed_secret(body: Object, spec: Object, name: str) -> Iterator[_Made]:
+def _sealed_secret(body: Object, spec: Object, name: str) -> Iterator[_Generated]:
     patches = text(body, "metadata", "annotations", "sealedsecrets.bitnami.com/patch") == "true"
     keys = [*mapping(spec, "encryptedData"), *mapping(spec, "template", "data")]
-    yield _Made(name, keys, patches or bool(spec.get("data")))
+    yield _Generated(name, keys, patches or bool(spec.get("data")))
 
 
-def _certificate(_body: Object, spec: Object, _name: str) -> Iterator[_Made]:
+def _certificate(_body: Object, spec: Object, _name: str) -> Iterator[_Generated]:
     keys = list(_CERTIFICATE_KEYS)
     for store, extension in (("jks", "jks"), ("pkcs12", "p12")):
         if mapping(spec, "keystores", store).get("create"):
             keys += [f"keystore.{extension}", f"truststore.{extension}"]
     formats = {"DER": "key.der", "CombinedPEM": "tls-combined.pem"}
     asked = (text(entry, "type") for entry in entries(spec, "additionalOutputFormats"))
-    yield _Made(text(spec, "secretName"), keys + [formats[name] for name in asked if name in formats])
+    yield _Generated(text(spec, "secretName"), keys + [formats[name] for name in asked if name in formats])
 
 
-def _ingress(body: Object, spec: Object, _name: str) -> Iterator[_Made]:
+def _ingress(body: Object, spec: Object, _name: str) -> Iterator[_Generated]:
     if not mapping(body, "metadata", "annotations").keys().isdisjoint(_ISSUING):
-        yield from (_Made(text(entry, "secretName"), _CERTIFICATE_KEYS) for entry in entries(spec, "tls"))
+        yield from (_Generated(text(entry, "secretName"), _CERTIFICATE_KEYS) for entry in entries(spec, "tls"))
 
 
-def _gateway(body: Object, spec: Object, _name: str) -> Iterator[_Made]:
+def _gateway(body: Object, spec: Object, _name: str) -> Iterator[_Generated]:
     if not mapping(body, "metadata", "annotations").keys().isdisjoint(_ISSUING):
         for listener in entries(spec, "listeners"):
             for entry in entries(listener, "tls", "certificateRefs"):
-                yield _Made(text(entry, "name"), _CERTIFICATE_KEYS)
+                yield _Generated(text(entry, "name"), _CERTIFICATE_KEYS)
 
 
-def _vault_secret(_body: Object, spec: Object, _name: str) -> Iterator[_Made]:
+def _vault_secret(_body: Object, spec: Object, _name: str) -> Iterator[_Generated]:
     """Vault's own fields become keys, unless all are excluded."""
     change = mapping(spec, "destination", "transformation")
     is_open = change.get("excludes") != [".*"] or bool(change.get("transformationRefs"))
     keys = [*mapping(change, "templates"), *(() if change.get("excludeRaw") else ["_raw"])]
     if text(spec, "destination", "type") == "kubernetes.io/tls":
         keys += _CERTIFICATE_KEYS
-    yield _Made(text(spec, "destination", "name"), keys, is_open)
+    yield _Generated(text(spec, "destination", "name"), keys, is_open)
 
 
-def _provider_class(_body: Object, spec: Object, _name: str) -> Iterator[_Made]:
-    for made in entries(spec, "secretObjects"):
-        yield _Made(text(made, "secretName"), [text(entry, "key") for entry in entries(made, "data")])
+def _provider_class(_body: Object, spec: Object, _name: str) -> Iterator[_Generated]:
+    for generated in entries(spec, "secretObjects"):
+        yield _Generated(text(generated, "secretName"), [text(entry, "key") for entry in entries(generated, "data")])
 
 
-def _secret_sync(_body: Object, spec: Object, name: str) -> Iterator[_Made]:
+def _secret_sync(_body: Object, spec: Object, name: str) -> Iterator[_Generated]:
     keys = [*mapping(spec, "template", "data"), *mapping(spec, "template", "stringData")]
     if mapping(spec, "dynamic"):
         keys += [text(spec, "dynamic", f"{field}Key") or field for field in ("username", "password")]
         keys += mapping(spec, "dynamic", "templates")
-    yield _Made(name, keys, bool(text(spec, "template", "dataFrom") or spec.get("adopt")))
+    yield _Generated(name, keys, bool(text(spec, "template", "dataFrom") or spec.get("adopt")))
 
 
-def _namesake(_body: Object, _spec: Object, name: str) -> Iterator[_Made]:
-    yield _Made(name, open=True)
+def _namesake(_body: Object, _spec: Object, name: str) -> Iterator[_Generated]:
+    yield _Generated(name, open=True)
 
 
-def _filled(body: Object, _spec: Object, name: str) -> Iterator[_Made]:
-    marks = (*mapping(body, "metadata", "annotations"), *mapping(body, "metadata", "labels"))
-    if any(mark.startswith(_FILLERS) for mark in marks):
-        yield _Made(name, open=True, kind=body["kind"])
+def _filled(body: Object, _spec: Object, name: str) -> Iterator[_Generated]:
+    declared = (*mapping(body, "metadata", "annotations"), *mapping(body, "metadata", "labels"))
+    if any(name.startswith(_FILLERS) for name in declared):
+        yield _Generated(name, open=True, kind=body["kind"])
 
 
-def _service(body: Object, _spec: Object, _name: str) -> Iterator[_Made]:
+def _service(body: Object, _spec: Object, _name: str) -> Iterator[_Generated]:
     if name := text(body, "metadata", "annotations", "service.beta.openshift.io/serving-cert-secret-name"):
-        yield _Made(name, TLS_KEYS)
+        yield _Generated(name, TLS_KEYS)
 
 
-_READERS: dict[tuple[str, str], Callable[[Object, Object, str], Iterator[_Made]]] = {
+_READERS: dict[tuple[str, str], Callable[[Object, Object, str], Iterator[_Generated]]] = {
     ("external-secrets.io", "ExternalSecret"): _external_secret,
     ("external-secrets.io", "ClusterExternalSecret"): _cluster_external_secret,
     ("keyturn.dev", "SecretSync"): _secret_sync,

@@ -12,16 +12,16 @@ RELOAD, TYPED = "secret.reloader.stakater.com/reload", "secret.reloader.stakater
 EXCLUDE = "secrets.exclude.reloader.stakater.com/reload"
 
 
-def trigger(own=None, template=None, marks=None, name="db", kind="Deployment", **flags):
+def trigger(own=None, template=None, declared=None, name="db", kind="Deployment", **flags):
     body = workload("app", by_env(), kind, metadata={"annotations": own})
     body["spec"]["template"]["metadata"]["annotations"] = template
     subject = next(each(each.resource.ref("a", "app"), body) for each in KINDS if each.resource.kind == kind)
     return ReloaderSettings(**flags).trigger(
-        subject, core_ref("Secret", "a", name), {"metadata": {"annotations": marks}}
+        subject, core_ref("Secret", "a", name), {"metadata": {"annotations": declared}}
     )
 
 
-@pytest.mark.parametrize(
+@pytest.name.parametrize(
     ("case", "expected"),
     [
         ({}, None),
@@ -51,7 +51,7 @@ def test_decisions(case, expected):
     assert trigger(**case) == expected
 
 
-@pytest.mark.parametrize(
+@pytest.name.parametrize(
     ("flags", "expected"),
     [
         ({}, True),
