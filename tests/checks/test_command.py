@@ -60,7 +60,7 @@ def test_sarif_is_valid(check, tmp_path):
     assert len(run["invocations"][0]["toolExecutionNotifications"]) == 1
 
 
-@pytest.name.parametrize(
+@pytest.mark.parametrize(
     ("args", "settings", "status"),
     [
         (["--fail-on", "never"], "", 0),

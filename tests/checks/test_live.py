@@ -70,7 +70,7 @@ def test_the_api_server_refuses_what_the_rules_say_it_does(cluster, problems):
         projected(("a", "x"), ("b", "./x")),
         by_mount() | {"containers": [container(volumeMounts=twice)]},
     ]
-    objects = [workload("app", pod, "CheckedPod") for pod in pods]
+    objects = [workload("app", pod, "Pod") for pod in pods]
     objects += [config_map("c", {"key": "x" * size}) for size in (2**20, 2**20 + 1)]
     objects += [config_map("c", {"a/b": "x"}), config_map("c", {"a": None}), DB | {"data": {"a": "YQ"}}]
     for number, body in enumerate(objects):

@@ -28,7 +28,7 @@ def test_every_rule_has_an_example():
     assert list(DIFFS) == list(RULES)
 
 
-@pytest.name.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", RULES)
 def test_an_example_fails_on_its_rule_alone_and_the_fix_is_clean(problems, rule):
     assert {problem.rule for problem in problems(example(rule, "-"), keep=[rule], rendered=True)} == {rule}
     assert problems(example(rule, "+"), keep=[rule], rendered=True) == []

@@ -23,7 +23,7 @@ def test_shares_find_what_one_process_finds(keyturn, large, tmp_path):
     assert shared.stdout.replace("all.yaml", "<stdin>") == alone.stdout
 
 
-@pytest.name.parametrize("name", ["a", "b", "c", "d"])
+@pytest.mark.parametrize("name", ["a", "b", "c", "d"])
 def test_a_misshapen_workload_is_an_error_whichever_share_it_falls_in(keyturn, large, tmp_path, name):
     bad = f"---\napiVersion: apps/v1\nkind: Deployment\nmetadata: {{name: {name}}}\nspec: {{template: 1}}\n"
     (tmp_path / "all.yaml").write_text(large + bad)

@@ -46,7 +46,7 @@ PASSWORD, OTHER = [{"secretKey": "password"}], [{"secretKey": "other"}]
 VAULT = ("secrets.hashicorp.com", "VaultStaticSecret")
 
 
-@pytest.name.parametrize(
+@pytest.mark.parametrize(
     ("maker", "expected"),
     [
         (external(data=PASSWORD), None),
@@ -67,11 +67,11 @@ VAULT = ("secrets.hashicorp.com", "VaultStaticSecret")
             "error missing-key",
         ),
         (secret("db", {}), "warning missing-key"),
-        (secret("db", {"a": "b"}, metadata={"annotations": {"secret-generator.v1.mittwald.de/type": "string"}}), None),
+        (secret("db", {"a": "b"}, metadata={"annotations": {"secret-maker.v1.mittwald.de/type": "string"}}), None),
     ],
 )
-def test_promised_keys(found, generator, expected):
-    assert found(app(by_env()), generator) == ([expected] if expected else [])
+def test_promised_keys(found, maker, expected):
+    assert found(app(by_env()), maker) == ([expected] if expected else [])
 
 
 def test_an_object_defined_twice_has_the_keys_of_both_and_each_is_checked(found):
@@ -102,7 +102,7 @@ def test_ingress_and_service_account_references(found):
     assert found(account, DB) == ["note missing-object", "warning missing-key"]
 
 
-@pytest.name.parametrize(
+@pytest.mark.parametrize(
     ("annotations", "frozen"),
     [
         ({"keyturn.dev/on-change": "restart"}, False),
@@ -130,7 +130,7 @@ def test_a_subpath_that_names_the_key_and_not_the_item(problems):
     assert problem.fix.startswith("write pw")
 
 
-@pytest.name.parametrize(
+@pytest.mark.parametrize(
     ("mode", "context", "expected"),
     [
         (0o400, {}, []),
@@ -149,7 +149,7 @@ def test_modes(found, mode, context, expected):
     assert found(DB, app(pod)) == [f"{severity} unreadable-mode" for severity in expected]
 
 
-@pytest.name.parametrize(
+@pytest.mark.parametrize(
     "text", ["$(date)", "$(cat /a)", "$((A+1))", "$$(NAME)", "$(REDIS_SERVICE_HOST)", "$(A)", "$(A"]
 )
 def test_what_is_no_unresolved_variable(found, text):
@@ -174,7 +174,7 @@ def test_meant_overrides_are_left_alone(found):
     assert found(app(env=[default, {"name": "A", "value": "2"}])) == ["warning env-shadowed"]
 
 
-@pytest.name.parametrize("value", [b"a\0b", b"\xff", b"x" * 131_072], ids=["nul", "utf8", "long"])
+@pytest.mark.parametrize("value", [b"a\0b", b"\xff", b"x" * 131_072], ids=["nul", "utf8", "long"])
 def test_unusable_values(found, value):
     assert found(secret("db", {"password": value}), app(by_env())) == ["error unusable-env-value"]
     assert found(secret("db", {"password": value}), app(by_mount())) == []
@@ -185,14 +185,14 @@ def test_files_may_end_with_a_newline(found):
     assert found(secret("db", data)) == []
 
 
-@pytest.name.parametrize("text", ["<path:a/b#c>", "${PASSWORD}", "ENC[AES256_GCM,data:a,type:str]"])
+@pytest.mark.parametrize("text", ["<path:a/b#c>", "${PASSWORD}", "ENC[AES256_GCM,data:a,type:str]"])
 def test_a_value_that_is_filled_in_later_is_a_fault_only_when_rendered(found, text):
     body = DB | {"data": {"password": text}}
     assert found(body, app(by_env())) == []
     assert found(body, app(by_env()), rendered=True) in (["error bad-base64"], ["error unresolved-placeholder"])
 
 
-@pytest.name.parametrize(
+@pytest.mark.parametrize(
     "text", ["x<path:a/b#c>", "%3Cpath%3Aa%2Fb%23c%3E", base64.b64encode(b"u:<path:a/b#c>").decode()]
 )
 def test_shipped_placeholders(found, text):
@@ -204,7 +204,7 @@ def test_shipped_placeholders(found, text):
     )
 
 
-@pytest.name.parametrize(
+@pytest.mark.parametrize(
     ("name", "value", "expected"),
     [
         ("secret.reloader.stakater.com/reload", "d.*, db", None),
@@ -231,7 +231,7 @@ def test_ignore_annotations(found):
     assert found(DB, app(by_env(key="gone"), annotations={"keyturn.dev/ignore": "all"})) == []
 
 
-@pytest.name.parametrize(
+@pytest.mark.parametrize(
     "name",
     ["argo-cd/manifests/namespace-install.yaml", "argo-cd/manifests/ha", "kube-prometheus", "bank-of-anthos"],
 )

@@ -8,7 +8,7 @@ from tests.support.manifests import by_env, by_mount, config_map, container, sec
 DB = secret("db", {"password": "example"})
 
 
-@pytest.name.parametrize("key", ["<path:shop/db#which>", "${KEY}"])
+@pytest.mark.parametrize("key", ["<path:shop/db#which>", "${KEY}"])
 def test_a_key_that_is_filled_in_later_is_not_missing(found, key):
     for pod in (by_env(key=key), by_mount(volume={"items": [{"key": key, "path": "file"}]})):
         assert found(DB, workload("api", pod)) == []

@@ -30,7 +30,7 @@ def test_unresolved_promised_and_flawed_keys_exist_with_unknown_bytes():
     assert [flaw.field for flaw in described.invalid_entries] == [("data", "flawed")]
 
 
-@pytest.name.parametrize(
+@pytest.mark.parametrize(
     ("name", "links", "sources", "kind"),
     [
         ("NOPE", True, [], Unresolved),
@@ -53,7 +53,7 @@ def test_a_token_overrides_a_key_in_a_projected_volume():
     assert found.pod_files["/etc/db/x"].overrode.source == KeyRef(DB, "x")
 
 
-@pytest.name.parametrize(
+@pytest.mark.parametrize(
     ("context", "mode", "readable"),
     [({}, 0o400, None), ({"runAsNonRoot": True}, 0o400, False), ({"runAsUser": 5, "fsGroup": 7}, 0o440, True)],
 )
@@ -63,7 +63,7 @@ def test_who_can_read_a_file(context, mode, readable):
     assert (file.mode, found.user.can_read(file.mode, file.owner, file.group)) == (mode, readable)
 
 
-@pytest.name.parametrize(
+@pytest.mark.parametrize(
     ("outer", "inner", "rules"),
     [
         ({}, {}, []),

@@ -47,7 +47,7 @@ HIDDEN["containers"][0]["volumeMounts"].insert(0, {"name": "other", "mountPath":
 ADDRESS = {"name": "D", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
 
 
-@pytest.name.parametrize(
+@pytest.mark.parametrize(
     ("spec", "expected"),
     [
         (env(sources=[source("a"), source("b")]), {"a.y envFrom", "b.x envFrom"}),
@@ -80,7 +80,7 @@ def test_a_removed_key_was_read_and_no_longer_shadows():
     assert found(env(sources=[source("a"), source("b")]), {B: {"y"}}) == {"a.y envFrom", "b.x envFrom", "b.y envFrom"}
 
 
-@pytest.name.parametrize(
+@pytest.mark.parametrize(
     ("spec", "rules"),
     [
         (env(sources=[source("gone")]), ["missing-object"]),

@@ -1,3 +1,5 @@
+"""Which annotations and flags of Reloader's ask for a restart."""
+
 import pytest
 
 from keyturn.consumers.reloader import AnnotationNames, ReloaderSettings
@@ -12,16 +14,16 @@ RELOAD, TYPED = "secret.reloader.stakater.com/reload", "secret.reloader.stakater
 EXCLUDE = "secrets.exclude.reloader.stakater.com/reload"
 
 
-def trigger(own=None, template=None, declared=None, name="db", kind="Deployment", **flags):
+def trigger(own=None, template=None, marks=None, name="db", kind="Deployment", **flags):
     body = workload("app", by_env(), kind, metadata={"annotations": own})
     body["spec"]["template"]["metadata"]["annotations"] = template
     subject = next(each(each.resource.ref("a", "app"), body) for each in KINDS if each.resource.kind == kind)
     return ReloaderSettings(**flags).trigger(
-        subject, core_ref("Secret", "a", name), {"metadata": {"annotations": declared}}
+        subject, core_ref("Secret", "a", name), {"metadata": {"annotations": marks}}
     )
 
 
-@pytest.name.parametrize(
+@pytest.mark.parametrize(
     ("case", "expected"),
     [
         ({}, None),
@@ -51,23 +53,24 @@ def test_decisions(case, expected):
     assert trigger(**case) == expected
 
 
-@pytest.name.parametrize(
+@pytest.mark.parametrize(
     ("flags", "expected"),
     [
         ({}, True),
-        ({"namespaces": {"b"}}, False),
-        ({"namespaces_to_ignore": {"a"}}, False),
-        ({"resources_to_ignore": {"configMaps"}}, True),
+        ({"resources_to_ignore": {"configmaps"}}, True),
         ({"resources_to_ignore": {"secrets"}}, False),
-        ({"namespace_selector": LabelSelector.parse("team:*, !old")}, True),
-        ({"namespace_selector": LabelSelector.parse("team notin (x, y)")}, False),
         ({"resource_label_selector": LabelSelector.parse("tier in (db,web),tier!=web,tier==db")}, True),
         ({"resource_label_selector": LabelSelector.parse("tier:web")}, False),
     ],
 )
-def test_scope(flags, expected):
+def test_flags_decide_which_objects_are_watched(flags, expected):
     body = {"metadata": {"labels": {"tier": "db"}}}
-    assert ReloaderSettings(**flags).watches(core_ref("Secret", "a", "db"), body, {"team": "x"}) is expected
+    assert ReloaderSettings(**flags).watches(core_ref("Secret", "a", "db"), body) is expected
+
+
+@pytest.mark.parametrize(("selector", "expected"), [("team:*, !old", True), ("team notin (x, y)", False)])
+def test_a_selector_is_read_as_reloader_reads_it(selector, expected):
+    assert LabelSelector.parse(selector).selects({"team": "x"}) is expected
 
 
 def test_a_bad_selector_is_refused():

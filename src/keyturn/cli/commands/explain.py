@@ -39,7 +39,7 @@ def explain(
     reveal: bool,
     output: str,
     options: "Options",
-    status: RenderOptions,
+    render_options: RenderOptions,
     target: Target,
 ) -> int:
     """Show who reads a Secret or ConfigMap, or what a workload's containers get.
@@ -60,11 +60,15 @@ def explain(
         raise InputError(f"-o {output} never holds values; leave out --reveal")
     if inputs and options.probe:
         raise InputError("--probe reads inside running containers; leave out INPUT to ask the cluster")
-    if not inputs and (status.secrets_file or status.policies or status.helm.values or status.helm.sets):
+    if not inputs and (
+        render_options.secrets_file or render_options.policies or render_options.helm.values or render_options.helm.sets
+    ):
         raise InputError("--secrets, --policy, --values and --set are for an INPUT, and none is given")
     if inputs:
-        status = replace(status, resolve=reveal or bool(status.secrets_file or status.policies))
-        context = _from_input(subject, inputs, status, target, options)
+        render_options = replace(
+            render_options, resolve=reveal or bool(render_options.secrets_file or render_options.policies)
+        )
+        context = _from_input(subject, inputs, render_options, target, options)
     else:
         from keyturn.explain.live import from_cluster
 
@@ -78,18 +82,20 @@ def explain(
 
 
 def _from_input(
-    subject: "Ref", inputs: tuple[str, ...], status: RenderOptions, target: Target, options: "Options"
+    subject: "Ref", inputs: tuple[str, ...], render_options: RenderOptions, target: Target, options: "Options"
 ) -> "ExplainContext":
     from keyturn.explain.context import from_input
 
-    documents = read(inputs, status, target).documents
+    documents = read(inputs, render_options, target).documents
     unresolved: list[Document] | None
-    if not status.resolve:
+    if not render_options.resolve:
         unresolved = documents
     elif any(name == "-" or Path(name).is_fifo() for name in inputs):
         unresolved = None
     else:
-        unresolved = read(inputs, replace(status, resolve=False, policies=()), target, is_baseline=True).documents
+        unresolved = read(
+            inputs, replace(render_options, resolve=False, policies=()), target, is_baseline=True
+        ).documents
     subject = subject._replace(namespace=target.default_namespace())
     return from_input(subject, documents, unresolved, options, any_namespace=not target.namespace)
 
