@@ -7,19 +7,20 @@ import asyncio
 import base64
 import sys
 from datetime import UTC, datetime, timedelta
+from http import HTTPStatus
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
-from keyturn.cluster.refusals import Denied, NotFound
-from keyturn.cluster.resources import Resource
 
 from keyturn.cluster.client import Client
 from keyturn.cluster.connection import connect
+from keyturn.cluster.errors import Denied, NotFound
 from keyturn.errors import KeyturnError
+from keyturn.kube.managed_fields import FieldManager
+from keyturn.kube.resources import SECRET, Resource
 
-MANAGER = "keyturn-certificate"
 ISSUED_FOR = "keyturn.dev/issued-for"
 YEAR = timedelta(days=365)
 REGISTRATIONS = [
@@ -47,7 +48,10 @@ def is_lasting(certificate: bytes) -> bool:
 
 
 async def ensure(client: Client, namespace: str, name: str, service: str, registration: str, serial: str) -> None:
-    secret = await client.call(Resource("v1", "Secret", "secrets", True).call("get", namespace, name))
+    ref = SECRET.ref(namespace, name)
+    secret = await client.get(ref)
+    if secret is None:
+        raise NotFound(f"namespace {namespace} has no Secret {name}", HTTPStatus.NOT_FOUND)
     data = {key: base64.b64decode(text) for key, text in (secret.get("data") or {}).items()}
     host, metadata = f"{service}.{namespace}.svc", secret["metadata"]
     purpose = f"{host} {serial}"
@@ -61,11 +65,10 @@ async def ensure(client: Client, namespace: str, name: str, service: str, regist
     # Trusted first, and served after.
     for resource in REGISTRATIONS:
         patch = [{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": encoded["ca.crt"]}]
-        call = resource.call("patch", "", registration)
-        await client.call(call, {"fieldManager": MANAGER}, patch, content_type="application/json-patch+json")
+        await client.json_patch(resource.ref("", registration), patch, FieldManager.CERTIFICATE, resource)
     if not is_good:
         pinned = {"resourceVersion": metadata["resourceVersion"], "annotations": {ISSUED_FOR: purpose}}
-        await client.merge("Secret", namespace, name, {"metadata": pinned, "data": encoded}, MANAGER)
+        await client.patch(ref, {"metadata": pinned, "data": encoded}, FieldManager.CERTIFICATE)
     sys.stdout.write(f"{'kept the' if is_good else 'made a'} certificate for {host}\n")
 
 

@@ -1,1 +1,21 @@
-"""The only code that calls the API server."""
+"""The only code that calls the API server.
+
+`kubeconfig` chooses a context, `connection` signs in to its cluster as kubectl would, and `client` makes the calls.
+`cache`, `discovery`, `exec`, `lease` and `lookups` are built on the client. Other packages cannot build a request of
+their own: a new kind of call is a new method of `Client`.
+
+The entry points are modules, so that a command that only reads a kubeconfig does not import aiohttp.
+"""
+
+__all__ = [
+    "cache",
+    "client",
+    "clock",
+    "connection",
+    "discovery",
+    "errors",
+    "exec",
+    "kubeconfig",
+    "lease",
+    "lookups",
+]

@@ -1,14 +1,15 @@
 """The calls that Keyturn makes to the API server, on plain dictionaries. No other package builds a request."""
 
 import builtins
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from http import HTTPStatus
 from typing import NamedTuple, Self, TypeVar
 
+from keyturn.cluster import streams
 from keyturn.cluster.clock import ServerClock
 from keyturn.cluster.connection import Connection
 from keyturn.cluster.errors import ApiError, NotFound
-from keyturn.cluster.transport import JSON, METADATA, METADATA_LIST, Transport
+from keyturn.cluster.transport import JSON, METADATA, METADATA_LIST, REQUEST_SECONDS, Transport
 from keyturn.errors import ServiceError
 from keyturn.kube.kinds.registry import resource_of
 from keyturn.kube.managed_fields import FieldManager
@@ -43,23 +44,26 @@ class Client:
     A method that takes a `Ref` or a body knows the kinds in `kube`. For any other kind, pass its `resource`.
     """
 
+    # How long one try of a call may take.
+    CALL_SECONDS = REQUEST_SECONDS
+
     def __init__(self, connection: Connection, timings: Timings | None = None) -> None:
         self.connection = connection
         self.timings = timings or Timings()
-        self.transport = Transport(connection)
+        self._transport = Transport(connection)
 
     @property
     def clock(self) -> ServerClock:
         """The API server's clock, as learned from its answers."""
-        return self.transport.clock
+        return self._transport.clock
 
     async def open(self) -> None:
-        """Make the connection pool. No request is sent yet."""
-        await self.transport.open()
+        """Fetch a credential, which may run a plugin, and make the connection pool. No request is sent yet."""
+        await self._transport.open()
 
     async def close(self) -> None:
         """Close every connection."""
-        await self.transport.close()
+        await self._transport.close()
 
     async def __aenter__(self) -> Self:
         await self.open()
@@ -71,18 +75,18 @@ class Client:
     def sibling(self) -> "Client":
         """Return an unopened client with the same identity, clock and limits, whose calls never queue behind ours."""
         other = Client(self.connection, self.timings)
-        other.transport.clock = self.clock
-        other.transport.on_answer, other.transport.may_write = self.transport.on_answer, self.transport.may_write
+        other._transport.clock = self.clock
+        other._transport.on_answer, other._transport.may_write = self._transport.on_answer, self._transport.may_write
         return other
 
     def write_only_while(self, condition: Callable[[], bool]) -> None:
         """Refuse each further write unless `condition` holds at the moment of sending, as well as any earlier one."""
-        earlier = self.transport.may_write
-        self.transport.may_write = lambda: condition() and earlier()
+        earlier = self._transport.may_write
+        self._transport.may_write = lambda: condition() and earlier()
 
     def count_answers(self, count: Callable[[str, int], None]) -> None:
         """Call `count` with the HTTP method and status of each request that the server answers."""
-        self.transport.on_answer = count
+        self._transport.on_answer = count
 
     async def get(self, ref: Ref, resource: Resource | None = None) -> Object | None:
         """Return an object, or None if there is none."""
@@ -90,7 +94,7 @@ class Client:
         if not ref.name.strip("."):
             return None
         try:
-            return await self.transport.request(_permission("get", ref, resource))
+            return await self._transport.request(_permission("get", ref, resource))
         except NotFound:
             return None
 
@@ -110,8 +114,7 @@ class Client:
         twice.
         """
         call = resource.permission("list", namespace)
-        query = {"limit": str(options.page_size), "labelSelector": options.labels, "fieldSelector": options.fields}
-        query = {name: given for name, given in query.items() if given}
+        query = {"limit": str(options.page_size)} | _selectors(options)
         start = (
             {"resourceVersion": str(options.at_version), "resourceVersionMatch": "Exact"} if options.at_version else {}
         )
@@ -120,9 +123,10 @@ class Client:
         position, tries = start, 1
         while True:
             try:
-                page = await self.transport.request(call, query | position, accept=accept)
+                page = await self._transport.request(call, query | position, accept=accept)
             except ApiError as error:
-                if error.status != HTTPStatus.GONE or position is start or tries == _LIST_TRIES:
+                has_expired = error.status == HTTPStatus.GONE and "continue" in position
+                if not has_expired or tries == _LIST_TRIES:
                     raise
                 kept, position, tries = [], start, tries + 1
                 continue
@@ -137,14 +141,36 @@ class Client:
                 return kept, str(page["metadata"].get("resourceVersion", ""))
             position = {"continue": page["metadata"]["continue"]}
 
+    def watch(
+        self, resource: Resource, namespace: str, options: ListOptions, version: str
+    ) -> AsyncIterator[tuple[str, Object]]:
+        """Yield the type and object of each event after the resourceVersion `version`, until the server ends the watch.
+
+        Raises an ApiError of status 410 if the server has forgotten that version. A failed watch is not tried again.
+        """
+        query = _selectors(options) | {"resourceVersion": version}
+        accept = METADATA if options.metadata_only else JSON
+        call = resource.permission("watch", namespace)
+        return streams.watch(self._transport, call, query, accept, self.timings.watch)
+
+    async def served_resources(self, api_version: str) -> builtins.list[Resource]:
+        """Return the kinds that the server has in an API version, which are none if it lacks that version."""
+        try:
+            served = await self._transport.request(Resource(api_version, "", "").permission("get"))
+        except NotFound:
+            return []
+        # A name with a slash is that of a subresource.
+        kinds = (entry for entry in served.get("resources") or () if "/" not in entry["name"])
+        return [Resource(api_version, entry["kind"], entry["name"], entry["namespaced"]) for entry in kinds]
+
     async def create(self, body: Object, manager: FieldManager) -> Object:
         """Create an object and return it as stored. Raises Conflict if there is one of that name."""
         call = _permission("create", ref_of(body)._replace(name=""))
-        return await self.transport.request(call, {"fieldManager": manager}, body)
+        return await self._transport.request(call, {"fieldManager": manager}, body)
 
     async def update(self, body: Object, manager: FieldManager) -> Object:
         """Replace an object. Raises Conflict if it has changed since the version that `body` names."""
-        return await self.transport.request(_permission("update", ref_of(body)), {"fieldManager": manager}, body)
+        return await self._transport.request(_permission("update", ref_of(body)), {"fieldManager": manager}, body)
 
     async def apply(
         self, body: Object, manager: FieldManager, resource: Resource | None = None, *, dry_run: bool = False
@@ -155,7 +181,7 @@ class Client:
         if dry_run:
             query["dryRun"] = "All"
         call = _permission("patch", ref_of(body), resource)
-        return await self.transport.request(call, query, body, "application/apply-patch+yaml")
+        return await self._transport.request(call, query, body, "application/apply-patch+yaml")
 
     async def patch(
         self,
@@ -170,13 +196,20 @@ class Client:
         """Send a JSON merge patch, and return the object as stored, or with `metadata_only` just its metadata."""
         call = _permission("patch", ref, resource, subresource)
         accept = METADATA if metadata_only else JSON
-        return await self.transport.request(
+        return await self._transport.request(
             call, {"fieldManager": manager}, patch, "application/merge-patch+json", accept
         )
 
+    async def json_patch(
+        self, ref: Ref, operations: Sequence[Object], manager: FieldManager, resource: Resource | None = None
+    ) -> Object:
+        """Send a JSON patch, which can change one item of a list. Applying it twice must do no harm."""
+        call = _permission("patch", ref, resource)
+        return await self._transport.request(call, {"fieldManager": manager}, operations, "application/json-patch+json")
+
     async def delete(self, ref: Ref, uid: str, resource: Resource | None = None) -> None:
         """Delete the object that has this uid. Raises Conflict if another one now has its name."""
-        await self.transport.request(_permission("delete", ref, resource), body={"preconditions": {"uid": uid}})
+        await self._transport.request(_permission("delete", ref, resource), body={"preconditions": {"uid": uid}})
 
     async def evict(self, pod: Ref, uid: str) -> None:
         """Evict a Pod. Raises BudgetExhausted if a disruption budget does not allow that now."""
@@ -186,12 +219,16 @@ class Client:
             "metadata": {"name": pod.name, "namespace": pod.namespace},
             "deleteOptions": {"preconditions": {"uid": uid}},
         }
-        await self.transport.request(_permission("create", pod, subresource="eviction"), body=eviction)
+        await self._transport.request(_permission("create", pod, subresource="eviction"), body=eviction)
+
+    async def execute(self, pod: Ref, container: str, command: Sequence[str]) -> streams.ExecOutput | None:
+        """Run a command in a container, once. Returns None if it did not start, was cut off, or printed over 8 MiB."""
+        return await streams.execute(self._transport, _permission("get", pod, subresource="exec"), container, command)
 
     async def request_token(self, account: Ref, audience: str, seconds: int) -> str:
         """Return a new token of a ServiceAccount, which only `audience` accepts."""
         wanted = {"spec": {"audiences": [audience], "expirationSeconds": seconds}}
-        answer = await self.transport.request(_permission("create", account, subresource="token"), body=wanted)
+        answer = await self._transport.request(_permission("create", account, subresource="token"), body=wanted)
         return str(answer["status"]["token"])
 
     async def allows(self, wanted: Permission) -> bool:
@@ -199,8 +236,13 @@ class Client:
         resource, _, subresource = wanted.resource.partition("/")
         attributes = {**wanted._asdict(), "resource": resource, "subresource": subresource}
         review = {"spec": {"resourceAttributes": attributes}}
-        answer = await self.transport.request(_ACCESS_REVIEW.permission("create"), body=review)
+        answer = await self._transport.request(_ACCESS_REVIEW.permission("create"), body=review)
         return bool(answer["status"]["allowed"])
+
+
+def _selectors(options: ListOptions) -> dict[str, str]:
+    selectors = {"labelSelector": options.labels, "fieldSelector": options.fields}
+    return {name: selector for name, selector in selectors.items() if selector}
 
 
 def _permission(verb: str, ref: Ref, resource: Resource | None = None, subresource: str = "") -> Permission:

@@ -1,137 +1,109 @@
-"""How to reach the API server of a context, and prove who we are."""
+"""How to reach a context's API server and sign in to it, as kubectl would.
 
-import base64
-import logging
+A connection holds settings and credentials, and no sockets. Any number of clients may share one, in any thread.
+"""
+
+import os
 import ssl
-import tempfile
-import time
-from collections.abc import Callable
-from functools import cached_property
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
-from urllib.request import getproxies
 
-from keyturn.cluster.kubeconfig import Context, Entry, find_context
-from keyturn.errors import InputError, ServiceError
-from keyturn.manifests import files
+from msgspec.structs import replace
+from yarl import URL
 
-# Tokens in files and from plugins are renewed minutes before they expire.
-_TOKEN_SECONDS = 30
+from keyturn.cluster.credentials import Credential
+from keyturn.cluster.kubeconfig import KubeconfigEntry, KubeContext, find_context
+from keyturn.cluster.settings import ClusterSettings, UserSettings, read_file_setting, read_settings
+from keyturn.cluster.tls import ClientCertificate, tls_context
+from keyturn.cluster.users import impersonation_headers, user_credentials
+from keyturn.errors import InputError
+from keyturn.go.proxies import environment_proxy, is_loopback
+
+SOCKS_SCHEMES = ("socks5", "socks5h")
 
 
 class Connection:
-    def __init__(self, context: Context) -> None:
-        self.context, self.namespace, self._cluster, self._user = context
-        server = str(self._cluster.settings.get("server") or "").rstrip("/")
-        if not server:
-            raise InputError(f"the cluster of context {self.context} has no server")
-        self.server = server if "://" in server else f"https://{server}"
-        self.server_name: str | None = self._cluster.settings.get("tls-server-name")
-        self._headers: list[tuple[str, str]] = []
-        self._headers_expire = 0.0
+    """The address, the proxy, the TLS settings and the credentials of one context."""
 
-    def headers(self) -> list[tuple[str, str]]:
-        if time.monotonic() >= self._headers_expire:
-            user = self._user.settings
-            token = self._plugin.get_api_key_with_prefix("BearerToken") if self._plugin else self._read(self._token)
-            headers = [
-                ("Authorization", token),
-                ("Impersonate-User", user.get("as")),
-                ("Impersonate-Uid", user.get("as-uid")),
-            ]
-            headers += [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
-            self._headers = [(name, str(text).strip()) for name, text in headers if text]
-            self._headers_expire = time.monotonic() + _TOKEN_SECONDS
-        return self._headers
+    def __init__(self, context: KubeContext) -> None:
+        """Check the context's settings, and raise InputError if they cannot be used. No plugin is run yet."""
+        self.context, self.namespace = context.name, context.namespace
+        self._entry = context.cluster
+        self._cluster = read_settings(context.cluster, ClusterSettings)
+        self._authority = read_file_setting(context.cluster, "certificate-authority")
+        if self._authority and self._cluster.insecure_skip_tls_verify:
+            raise self._entry.error("has both a certificate-authority and insecure-skip-tls-verify; keep one")
+        url = _server_url(context.cluster, self._cluster)
+        self.server = str(url.with_user(None).with_query(None).with_fragment(None)).rstrip("/")
+        self.server_name = self._cluster.tls_server_name or None
+        self.proxy = _proxy_url(context, self._cluster, self.server)
+        user = read_settings(context.user, UserSettings)
+        self._headers = impersonation_headers(context.user, user)
+        if self._cluster.disable_compression:
+            self._headers.append(("Accept-Encoding", "identity"))
+        self.credentials = user_credentials(context, _usable_login(user, url, self.proxy), self._cluster)
+        # Two are kept, since calls may still be under way with the previous certificate.
+        self._tls_contexts = lru_cache(maxsize=2)(self._new_tls_context)
 
-    def tls(self) -> ssl.SSLContext:
-        context: ssl.SSLContext = self._read(self._tls)
-        return context
+    def headers(self, credential: Credential) -> list[tuple[str, str]]:
+        """Return the headers that every call carries, which above all say who makes it."""
+        authorization = [("Authorization", credential.authorization)] if credential.authorization else []
+        return authorization + self._headers
 
-    @cached_property
-    def proxy(self) -> str | None:
-        if named := self._cluster.settings.get("proxy-url"):
-            return str(named)
-        if not getproxies().keys() - {"no"} or urlsplit(self.server).hostname in ("localhost", "127.0.0.1", "::1"):
-            return None
-        # It knows the address ranges that people put in NO_PROXY.
-        from requests.utils import get_environ_proxies
+    def tls(self, credential: Credential) -> ssl.SSLContext:
+        """Return the TLS context to use with a credential. It is the same object until the certificate changes."""
+        return self._tls_contexts(credential.certificate)
 
-        return get_environ_proxies(self.server).get(urlsplit(self.server).scheme)
-
-    def _read(self, reader: Callable[[], Any]) -> Any:
+    def _new_tls_context(self, certificate: ClientCertificate | None) -> ssl.SSLContext:
         try:
-            return reader()
-        except (OSError, ValueError, TypeError):
-            raise InputError(f"context {self.context} names a certificate, key or token that cannot be read") from None
-
-    def _token(self) -> str | None:
-        file = self._user.path("tokenFile")
-        token = files.decode(files.read_bytes(file), str(file)) if file else self._user.settings.get("token")
-        return f"Bearer {token}" if token else None
-
-    def _tls(self) -> ssl.SSLContext:
-        authority = _pem(self._cluster, "certificate-authority")
-        context = ssl.create_default_context(cadata=authority.decode("ascii", "ignore") if authority else None)
-        # Python 3.13 demands extensions that Go does not, and that many clusters' authorities lack.
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        if self._cluster.settings.get("insecure-skip-tls-verify"):
-            context.check_hostname = False
-            context.verify_mode = ssl.CERT_NONE
-        if self._plugin and self._plugin.cert_file:
-            context.load_cert_chain(self._plugin.cert_file, self._plugin.key_file)
-        elif certificate := _pem(self._user, "client-certificate"):
-            # OpenSSL takes a client's key only from a file.
-            with tempfile.TemporaryDirectory() as folder:
-                pair = Path(folder, "client.pem")
-                pair.write_bytes(certificate + b"\n" + _pem(self._user, "client-key"))
-                context.load_cert_chain(pair, password=b"")
-        return context
-
-    @cached_property
-    def _plugin(self) -> Any:
-        """The official client runs credential plugins and renews their tokens. It is slow to import."""
-        user = self._user.settings
-        if not user.keys() & {"exec", "auth-provider"} or user.get("token") or user.get("tokenFile"):
-            return None
-        from kubernetes.client import Configuration
-        from kubernetes.config import load_kube_config_from_dict
-
-        if "/" in (command := (user.get("exec") or {}).get("command", "")):
-            user = {**user, "exec": {**user["exec"], "command": str(self._user.file.absolute().parent / command)}}
-        # It logs a plugin's failure with its output, and carries on as an anonymous user.
-        logging.getLogger().addHandler(logging.NullHandler())
-        cluster = {name: value for name, value in self._cluster.settings.items() if name != "certificate-authority"}
-        config = {
-            "clusters": [{"name": "only", "cluster": cluster}],
-            "users": [
-                {"name": "only", "user": {name: user[name] for name in ("exec", "auth-provider") if name in user}}
-            ],
-            "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
-        }
-        configuration = Configuration()
-        failed = ServiceError(f"the credential plugin {command or 'auth-provider'} of context {self.context} failed")
-        try:
-            load_kube_config_from_dict(config, "only", configuration, persist_config=False)
-        except Exception:
-            # Of any type, and able to quote the whole user entry.
-            raise failed from None
-        if not (configuration.api_key or configuration.cert_file):
-            raise failed
-        return configuration
+            return tls_context(self._authority, certificate, verify=not self._cluster.insecure_skip_tls_verify)
+        except (ssl.SSLError, ValueError):
+            raise self._entry.error("has a certificate-authority that holds no certificate in PEM") from None
 
 
 def connect(kubeconfig: Path | None, context: str | None) -> Connection:
+    """Return the connection of the context that `find_context` chooses. Raises InputError if there is none."""
     found = find_context(kubeconfig, context)
     if found is None:
         raise InputError("no cluster is configured: give --kubeconfig or --context, or set KUBECONFIG")
     return Connection(found)
 
 
-def _pem(entry: Entry, name: str) -> bytes:
-    if data := entry.settings.get(f"{name}-data"):
-        return base64.b64decode(data)
-    path = entry.path(name)
-    return files.read_bytes(path) if path else b""
+def _server_url(entry: KubeconfigEntry, cluster: ClusterSettings) -> URL:
+    if not cluster.server:
+        raise entry.error("has no server")
+    if url := _parse_url(cluster.server, ("https", "http")):
+        return url
+    raise entry.error("has a server that is not a URL such as https://cluster.example.com:6443")
+
+
+def _proxy_url(context: KubeContext, cluster: ClusterSettings, server: str) -> URL | None:
+    """Return the proxy that the cluster's settings name, or else the environment, or None if there is none."""
+    text = cluster.proxy_url or environment_proxy(server, os.environ)
+    if not text:
+        return None
+    if url := _parse_url(text, ("http", "https", *SOCKS_SCHEMES)):
+        return url
+    # The text is not quoted, because it may hold a password.
+    setting = f"the proxy-url of context {context.name}" if cluster.proxy_url else f"{URL(server).scheme.upper()}_PROXY"
+    raise InputError(f"{setting} must be an http, https or socks5 URL, such as http://proxy.example.com:3128")
+
+
+def _parse_url(text: str, schemes: tuple[str, ...]) -> URL | None:
+    """Return a URL of one of the schemes, or None if `text` is not one. A bare host and port get the first scheme."""
+    try:
+        url = URL(text.strip() if "://" in text else f"{schemes[0]}://{text.strip()}")
+        return url if url.scheme in schemes and url.host and url.port != 0 else None
+    except ValueError:
+        return None
+
+
+def _usable_login(user: UserSettings, server: URL, proxy: URL | None) -> UserSettings:
+    """Return the settings to sign in with, given how the server is reached."""
+    # kubectl sends a user's credential only over TLS. Keyturn also sends it to a server on this machine.
+    is_private = server.scheme == "https" or (is_loopback(server.host or "") and not proxy)
+    user = user if is_private else UserSettings()
+    has_authorization = bool(user.token or user.token_file or user.username or user.exec or user.auth_provider)
+    if server.user and not has_authorization:
+        return replace(user, username=server.user, password=server.password or "")
+    return user

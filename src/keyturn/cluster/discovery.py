@@ -4,6 +4,7 @@ from http import HTTPStatus
 
 from keyturn.cluster.client import Client
 from keyturn.cluster.errors import NotFound
+from keyturn.cluster.redaction import is_address_hidden
 from keyturn.kube.objects import Object
 from keyturn.kube.resources import Resource
 
@@ -15,23 +16,22 @@ class Discovery:
         self.client = client
         self._known: dict[tuple[str, str], Resource] = {}
 
+    def knows(self, api_version: str, kind: str) -> bool:
+        """Whether the server has already been seen to serve the kind."""
+        return (api_version, kind) in self._known
+
     async def find(self, api_version: str, kind: str) -> Resource | None:
         """Return the kind, or None if the server lacks it. A miss is not remembered, as a definition may be added."""
-        if (api_version, kind) not in self._known:
-            try:
-                served = await self.client.transport.request(Resource(api_version, "", "").permission("get"))
-            except NotFound:
-                return None
-            for entry in served.get("resources") or ():
-                if "/" not in entry["name"]:
-                    resource = Resource(api_version, entry["kind"], entry["name"], entry["namespaced"])
-                    self._known[api_version, resource.kind] = self._known[api_version, resource.plural] = resource
+        if not self.knows(api_version, kind):
+            for resource in await self.client.served_resources(api_version):
+                self._known[api_version, resource.kind] = self._known[api_version, resource.plural] = resource
         return self._known.get((api_version, kind))
 
     async def require(self, api_version: str, kind: str) -> Resource:
         """Return the kind. Raises NotFound if the server lacks it, which may be a sign that it is mistyped."""
         if (resource := await self.find(api_version, kind)) is None:
-            raise NotFound(f"the API server has no {kind} in {api_version}", HTTPStatus.NOT_FOUND)
+            missing = "such kind as a policy looks up" if is_address_hidden() else f"{kind} in {api_version}"
+            raise NotFound(f"the API server has no {missing}", HTTPStatus.NOT_FOUND)
         return resource
 
     async def get(self, api_version: str, kind: str, namespace: str, name: str) -> Object | None:

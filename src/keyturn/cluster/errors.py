@@ -1,41 +1,63 @@
-"""The API server's refusals. Its messages can quote what was sent, in any form, so they are never passed on."""
+"""The API server's refusals, typed by what the caller can do about them.
+
+The server's own messages can quote what was sent, in any encoding, so they are never passed on. Each error is worded
+here, from the call, the status and the few parts of the answer that cannot hold a value.
+"""
 
 import re
 from http import HTTPStatus
 
+from keyturn.cluster.redaction import is_address_hidden
 from keyturn.errors import ServiceError
 from keyturn.kube.objects import Object
 from keyturn.kube.resources import Permission
 
-_ADMISSION = re.compile(
-    r"""(admission webhook|failed calling webhook|ValidatingAdmissionPolicy|exceeded quota:) ["']?([-\w.]{1,253})"""
-)
+# How the server's message introduces each kind of admission control, and what Keyturn calls it.
+_ADMISSION_CONTROLS = {
+    "admission webhook": "admission webhook",
+    "failed calling webhook": "unreachable webhook",
+    "ValidatingAdmissionPolicy": "ValidatingAdmissionPolicy",
+    "exceeded quota:": "quota",
+}
+_ADMISSION = re.compile(rf"""(?P<control>{"|".join(_ADMISSION_CONTROLS)}) ["']?(?P<name>[-\w.]{{1,253}})""")
 _RBAC = re.compile(r'is forbidden: User ".*" cannot \w+ resource')
+# A field's path up to its first index or map key, which could be a value.
 _FIELD = re.compile(r"[a-zA-Z.]{1,60}")
 
 
 class ApiError(ServiceError):
+    """The server answered, and refused. `status` is the HTTP status."""
+
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
 
     @property
     def is_final(self) -> bool:
-        """Whether the server refused for good. From 429 up a call is tried again, and any try may have landed."""
-        return self.status < HTTPStatus.TOO_MANY_REQUESTS
+        """Whether the call surely had no effect. Other calls are tried again, and any try may have landed."""
+        return self.status < HTTPStatus.INTERNAL_SERVER_ERROR and self.status != HTTPStatus.TOO_MANY_REQUESTS
+
+
+class Unauthorized(ApiError):
+    """The server does not know who is calling."""
+
+    def __init__(self) -> None:
+        super().__init__("the API server does not accept the credentials of this context", HTTPStatus.UNAUTHORIZED)
 
 
 class Denied(ApiError):
+    """The user lacks a permission, which the message names."""
+
     def __init__(self, permission: Permission) -> None:
-        super().__init__(f"missing permission: {permission}", HTTPStatus.FORBIDDEN)
+        super().__init__(f"missing permission: {_describe(permission)}", HTTPStatus.FORBIDDEN)
 
 
 class NotFound(ApiError):
-    pass
+    """The object, its namespace or its kind does not exist."""
 
 
 class Conflict(ApiError):
-    """The object changed after it was read."""
+    """The object changed after it was read, or one that was to be created exists."""
 
 
 class BudgetExhausted(ApiError):
@@ -43,21 +65,21 @@ class BudgetExhausted(ApiError):
 
 
 def refusal(call: Permission, status: int, answer: Object) -> ApiError:
+    """Return the error for a refused call. `answer` is the server's Status object, or empty if it sent none."""
     message = str(answer.get("message", ""))
     causes = (answer.get("details") or {}).get("causes") or ()
     reasons = {cause.get("reason") for cause in causes}
-    failed = f"cannot {call}"
-    if admission := _ADMISSION.search(message):
-        refuser = {"exceeded quota:": "quota", "failed calling webhook": "unreachable webhook"}.get(
-            admission[1], admission[1]
-        )
-        return ApiError(f"{failed}: refused by {refuser} {admission[2]}, whose message is withheld", status)
+    failed = f"cannot {_describe(call)}"
     if status == HTTPStatus.UNAUTHORIZED:
-        return ApiError("the API server does not accept the credentials of this context", status)
+        return Unauthorized()
+    if admission := _ADMISSION.search(message):
+        control = f"{_ADMISSION_CONTROLS[admission['control']]} {admission['name']}"
+        return ApiError(f"{failed}: refused by {control}, whose message is withheld", status)
     if "NamespaceTerminating" in reasons:
         return ApiError(f"{failed}: the namespace is being deleted", status)
     if "DisruptionBudget" in reasons:
         return BudgetExhausted(f"{failed}: a disruption budget does not allow it", status)
+    # Reads pass no admission control, so only a missing permission can forbid one.
     if status == HTTPStatus.FORBIDDEN and (_RBAC.search(message) or call.verb in ("get", "list")):
         return Denied(call)
     if status == HTTPStatus.NOT_FOUND:
@@ -68,3 +90,9 @@ def refusal(call: Permission, status: int, answer: Object) -> ApiError:
     about = f" about {', '.join(fields)}" if fields else ""
     phrase = next((known.phrase for known in HTTPStatus if known == status), "")
     return ApiError(f"{failed}: the API server answered {status} {phrase}{about}", status)
+
+
+def _describe(call: Permission) -> str:
+    if is_address_hidden():
+        return f"{call.verb} {call.resource or 'the list of kinds'} for a policy's look-up"
+    return str(call)

@@ -1,4 +1,8 @@
-"""Leader election on a Lease, by client-go's rules. Each process times the lease on its own monotonic clock."""
+"""Leader election on a Lease, by client-go's rules.
+
+The holder renews the Lease every few seconds. Another process may take it over once it has seen the Lease unchanged
+for its whole duration. Each process measures that on its own monotonic clock, so their clocks need not agree.
+"""
 
 import asyncio
 import logging
@@ -16,15 +20,19 @@ from keyturn.kube.managed_fields import FieldManager
 from keyturn.kube.objects import Object
 from keyturn.kube.resources import LEASE
 
+# A server that has just started refuses all calls until it has read its roles, so the first denials are not final.
 _DENIALS = 3
-# Well within a Pod's grace period.
+# Giving the lease up must end well within a Pod's grace period.
 _RELEASE_SECONDS = 10
 
 log = logging.getLogger(__name__)
 
 
 class Lease:
-    """Give it a client of its own, so that renewing never waits behind other calls."""
+    """One process's claim to a Lease: `acquire` it, run `keep` beside the work, and `release` it afterwards.
+
+    Give it a client of its own, so that renewing never waits behind other calls.
+    """
 
     def __init__(self, client: Client, namespace: str, name: str, seconds: float) -> None:
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
@@ -32,19 +40,20 @@ class Lease:
         self._namespace = namespace
         self._name = name
         self._seconds = math.ceil(seconds)
+        # client-go tries every 2 s for a lease of 15 s. A shorter lease keeps that ratio.
         self._pause = min(2, self._seconds / 7.5)
         self._held_until = 0.0
-        # Why `acquire` is still waiting, unless that is for another holder.
+        # Why `acquire` is still waiting, or None if it is waiting for another holder.
         self.failure: ServiceError | None = ServiceError("the API server gave no answer in time")
-        # The version of the Lease as last read, and when we first read that.
-        self._seen = ("", 0.0)
+        # The version of the Lease that was read last, and when that version was first read.
+        self._seen_version, self._seen_at = "", 0.0
 
     def is_held(self) -> bool:
-        """Turns false a third of the lease's time before another process may take over."""
+        """Whether this process may act. That ends a third of the lease's duration before another can take over."""
         return time.monotonic() < self._held_until
 
     async def acquire(self) -> None:
-        """Returns as the leader."""
+        """Wait until this process holds the lease. Raises Denied or NotFound if it is never allowed to take it."""
         denials = 0
         while True:
             try:
@@ -54,13 +63,14 @@ class Lease:
             except ServiceError as error:
                 self.failure = error
                 denials += isinstance(error, Denied | NotFound)
-                if denials >= _DENIALS and not self._held_until:
+                was_ever_held = self._held_until > 0
+                if denials >= _DENIALS and not was_ever_held:
                     raise
                 log.warning("the lease cannot be taken: %s", error)
             await asyncio.sleep(self._pause)
 
     async def keep(self) -> None:
-        """Returns when the lease is lost."""
+        """Renew the lease again and again, and return when it is lost."""
         with suppress(TimeoutError):
             while self.is_held():
                 async with asyncio.timeout(self._held_until - time.monotonic()):
@@ -75,7 +85,7 @@ class Lease:
                         log.warning("the lease was not renewed: %s", error)
 
     async def release(self) -> None:
-        """Spare the next leader the wait. All work must have stopped."""
+        """Give the lease up, so that the next leader need not wait for it to expire. All work must have stopped."""
         if not self.is_held():
             return
         self._held_until = time.monotonic()
@@ -89,17 +99,22 @@ class Lease:
 
     async def _read(self) -> Object | None:
         lease = await self._client.get(LEASE.ref(self._namespace, self._name))
-        if lease and lease["metadata"]["resourceVersion"] != self._seen[0]:
-            self._seen = lease["metadata"]["resourceVersion"], time.monotonic()
+        if lease and lease["metadata"]["resourceVersion"] != self._seen_version:
+            self._seen_version, self._seen_at = lease["metadata"]["resourceVersion"], time.monotonic()
         return lease
 
     async def _claim(self, lease: Object | None) -> bool:
-        # Counted from before the write, which is no later than any other process can have seen it.
+        """Take or renew the Lease as it was just read, unless another process holds it. Returns whether that worked."""
+        # The duration counts from before the write, which is no later than any other process can have seen it.
         began = time.monotonic()
         before, holder = (lease or {}).get("spec") or {}, _holder(lease or {})
-        # The holder of a Lease that someone deleted may not know yet.
-        is_anothers = holder not in ("", self.identity) if lease else bool(self._seen[0]) and not self.is_held()
-        if is_anothers and began < self._seen[1] + before.get("leaseDurationSeconds", self._seconds):
+        if lease:
+            has_other_holder = holder not in ("", self.identity)
+        else:
+            # The holder of a Lease that someone has deleted may not know yet, and may still be acting.
+            has_other_holder = bool(self._seen_version) and not self.is_held()
+        has_expired = began >= self._seen_at + before.get("leaseDurationSeconds", self._seconds)
+        if has_other_holder and not has_expired:
             return False
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec: Object = {"holderIdentity": self.identity, "leaseDurationSeconds": self._seconds, "renewTime": now}
@@ -110,7 +125,7 @@ class Lease:
                 await self._update(lease, spec)
             else:
                 metadata = {"name": self._name, "namespace": self._namespace}
-                body = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}
+                body = {"apiVersion": LEASE.api_version, "kind": LEASE.kind, "metadata": metadata, "spec": spec}
                 await self._client.create(body, FieldManager.CONTROLLER)
         except Conflict:
             return False

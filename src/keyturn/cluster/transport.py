@@ -1,4 +1,4 @@
-"""HTTP requests to the API server: building the URL, retrying within bounds, and turning failures into errors.
+"""HTTP requests to the API server: building the URL, signing in, retrying, and turning failures into errors.
 
 Only this package uses it. Everything else goes through the methods of `Client`.
 """
@@ -8,10 +8,10 @@ import logging
 import os
 import ssl
 import time
-from collections.abc import Callable, Mapping
-from functools import lru_cache
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import lru_cache, partial
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
 
 import aiohttp
@@ -20,14 +20,19 @@ from yarl import URL
 
 from keyturn.backoff import Backoff
 from keyturn.cluster.clock import ServerClock
-from keyturn.cluster.connection import Connection
-from keyturn.cluster.errors import BudgetExhausted, refusal
+from keyturn.cluster.connection import SOCKS_SCHEMES, Connection
+from keyturn.cluster.credentials import Credential
+from keyturn.cluster.errors import ApiError, BudgetExhausted, Unauthorized, refusal
+from keyturn.cluster.redaction import is_address_hidden
 from keyturn.errors import ServiceError
 from keyturn.kube.objects import Object
 from keyturn.kube.resources import Permission
 from keyturn.manifests.scalars import escape_unprintable
 
-CONNECTIONS = 32
+_T = TypeVar("_T")
+
+_CONNECTIONS = 32
+CONNECT_SECONDS = 10
 REQUEST_SECONDS = 30
 JSON = "application/json"
 # With these in `Accept`, the server leaves out everything but `metadata`.
@@ -35,6 +40,7 @@ METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 # As client-go does, wait out ten answers of "too many requests". Other failures get fewer tries.
 _THROTTLED_TRIES = 10
+_THROTTLED_SECONDS = 1.0
 _TRIES = 4
 _BACKOFF = Backoff(first=0.2, longest=10)
 _METHODS = {"get": "GET", "list": "GET", "create": "POST", "update": "PUT", "patch": "PATCH", "delete": "DELETE"}
@@ -42,22 +48,45 @@ _METHODS = {"get": "GET", "list": "GET", "create": "POST", "update": "PUT", "pat
 log = logging.getLogger(__name__)
 
 
-@lru_cache(maxsize=256)
-def _quoted(step: str) -> str:
-    return quote(step, safe="")
+class _Request(NamedTuple):
+    method: str
+    url: URL
+    data: bytes | None
+    headers: Mapping[str, str]
 
 
-@lru_cache(maxsize=256)
-def _query_text(query: tuple[tuple[str, str], ...]) -> str:
-    return f"?{urlencode(query)}" if query else ""
+class _Response(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: Object
 
 
-def _encode(body: Object) -> bytes:
-    """The server reads an apply as YAML, which would fold some characters to a space and refuse others."""
-    data = msgspec.json.encode(body)
-    if data.isascii() and b"\x7f" not in data:
-        return data
-    return escape_unprintable(data.decode()).encode()
+class _Retries:
+    """Counts one call's failures. Each method returns the seconds to wait before the next try, or None to give up."""
+
+    def __init__(self) -> None:
+        self._failures = 0
+        self._throttled = 0
+
+    def after_no_answer(self, error: Exception) -> float | None:
+        if isinstance(error, aiohttp.ClientSSLError):
+            return None
+        # A server that keeps us waiting has had its time; one that is down may be restarting.
+        self._failures += 2 if isinstance(error, TimeoutError) else 1
+        return _BACKOFF.pause(self._failures) if self._failures < _TRIES else None
+
+    def after_refusal(self, error: ApiError, retry_after: str) -> float | None:
+        if error.is_final or isinstance(error, BudgetExhausted):
+            return None
+        if error.status == HTTPStatus.TOO_MANY_REQUESTS:
+            self._throttled += 1
+            pause = _THROTTLED_SECONDS
+        else:
+            self._failures += 1
+            pause = _BACKOFF.pause(self._failures)
+        if self._failures >= _TRIES or self._throttled > _THROTTLED_TRIES:
+            return None
+        return min(int(retry_after), _BACKOFF.longest) if retry_after.isdecimal() else pause
 
 
 class Transport:
@@ -66,108 +95,165 @@ class Transport:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.clock = ServerClock()
-        # Held here and not in the pool, so that waiting for a turn does not count against a request's time.
-        self.slots = asyncio.Semaphore(CONNECTIONS)
-        # Asked at the last moment before each write. A leader that was frozen past its lease must not wake and act.
+        # Calls queue here and not in aiohttp's pool, so that waiting does not count against a request's time.
+        self.slots = asyncio.Semaphore(_CONNECTIONS)
+        # This is asked at the last moment before each write, as a leader that was frozen past its lease must not act.
         self.may_write: Callable[[], bool] = lambda: True
-        # Told the method and status of each call that is answered.
+        # This is told the method and status of each call that is answered.
         self.on_answer: Callable[[str, int], None] = lambda _method, _status: None
+        proxy = connection.proxy
+        is_socks = proxy is not None and proxy.scheme in SOCKS_SCHEMES
+        self._socks_proxy = proxy if is_socks else None
+        self._http_proxy = None if is_socks else proxy
 
     async def open(self) -> None:
+        """Fetch a credential and make the pool, so that a failure to sign in shows before any work begins."""
+        self.connection.tls(await self.connection.credentials.get())
         self.session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=self.connection.tls(), limit=0),
-            timeout=aiohttp.ClientTimeout(total=REQUEST_SECONDS, sock_connect=10),
-            headers={"User-Agent": "keyturn", "Accept": "application/json"},
+            connector=self._connector(),
+            timeout=aiohttp.ClientTimeout(total=REQUEST_SECONDS, sock_connect=CONNECT_SECONDS),
+            headers={"User-Agent": "keyturn"},
             cookie_jar=aiohttp.DummyCookieJar(),
         )
 
+    def _connector(self) -> aiohttp.BaseConnector:
+        if self._socks_proxy is None:
+            return aiohttp.TCPConnector(limit=0)
+        # Few users need the SOCKS library, so the others do not wait for its import.
+        from keyturn.cluster.socks import SocksConnector
+
+        return SocksConnector(self._socks_proxy)
+
     async def close(self) -> None:
+        """Close every connection."""
         await self.session.close()
 
-    def url(self, call: Permission, query: Any = None) -> URL:
+    def url(self, call: Permission, query: Mapping[str, str] | Sequence[tuple[str, str]] = ()) -> URL:
+        """Return the URL of a call. Each step of the path is quoted, so that no name can add a step."""
         resource, _, subresource = call.resource.partition("/")
         steps = ["apis", call.group, call.version] if call.group else ["api", call.version]
         steps += ["namespaces", call.namespace] if call.namespace else []
         steps += [resource, call.name, subresource]
         path = "/".join(map(_quoted, filter(None, steps)))
-        return URL(
-            f"{self.connection.server}/{path}"
-            + _query_text(tuple(query.items() if isinstance(query, Mapping) else query or ())),
-            encoded=True,
-        )
+        parameters = tuple(query.items() if isinstance(query, Mapping) else query)
+        return URL(f"{self.connection.server}/{path}{_query_text(parameters)}", encoded=True)
 
-    def route(self) -> dict[str, Any]:
-        return {"proxy": self.connection.proxy, "server_hostname": self.connection.server_name}
+    def request_options(self, credential: Credential, headers: Mapping[str, str]) -> dict[str, Any]:
+        """Return the arguments that make an aiohttp request reach the server as the holder of `credential`."""
+        return {
+            "headers": [*self.connection.headers(credential), *headers.items()],
+            # aiohttp pools connections by their TLS context, so a new certificate gets new connections.
+            "ssl": self.connection.tls(credential),
+            "server_hostname": self.connection.server_name,
+            "proxy": self._http_proxy,
+        }
+
+    async def signed_in(self, send: Callable[[Credential], Awaitable[_T]]) -> _T:
+        """Call `send` with the present credential. If it raises Unauthorized, call it once more with a new one.
+
+        The server checks the credential before it does anything else, so even a write is safe to repeat.
+        """
+        credential = await self.connection.credentials.get()
+        try:
+            return await send(credential)
+        except Unauthorized:
+            renewed = await self.connection.credentials.get(rejected=credential)
+            if renewed == credential:
+                raise
+        return await send(renewed)
 
     async def request(
         self,
         call: Permission,
         query: Mapping[str, str] | None = None,
-        body: Object | None = None,
+        body: Object | Sequence[Object] | None = None,
         content_type: str = JSON,
         accept: str = JSON,
     ) -> Object:
-        """Every write that Keyturn makes is idempotent or pins a version, so any call may be tried again."""
-        url = self.url(call, query)
+        """Make a call and return the server's answer. Raises ApiError if it refuses, or else ServiceError.
+
+        A call that fails for a passing reason is tried again. That is safe because every write that Keyturn makes is
+        idempotent or pins a version.
+        """
         data = None if body is None else _encode(body)
-        failures = throttled = 0
+        content_headers = {"Content-Type": content_type, "Accept": accept}
+        send = partial(self._send, _Request(_METHODS[call.verb], self.url(call, query or ()), data, content_headers))
+        retries = _Retries()
         while True:
-            pause = _BACKOFF.pause(failures + 1)
+            failure: ServiceError
             try:
-                status, headers, answer = await self._send(_METHODS[call.verb], url, data, content_type, accept)
+                response = await self.signed_in(send)
             except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
-                # A server that keeps us waiting has had its time; one that is down may be restarting.
-                failures += 2 if isinstance(error, TimeoutError) else 1
-                if failures >= _TRIES or isinstance(error, aiohttp.ClientSSLError):
-                    raise self.unreachable(error) from None
+                failure, pause = self.unreachable(error), retries.after_no_answer(error)
             else:
-                if status < HTTPStatus.MULTIPLE_CHOICES:
-                    return answer
-                refused = refusal(call, status, answer)
-                if status == HTTPStatus.TOO_MANY_REQUESTS and not isinstance(refused, BudgetExhausted):
-                    throttled += 1
-                    pause = 1
-                elif status >= HTTPStatus.INTERNAL_SERVER_ERROR:
-                    failures += 1
-                else:
-                    raise refused
-                if failures >= _TRIES or throttled > _THROTTLED_TRIES:
-                    raise refused
-                if headers.get("Retry-After", "").isdecimal():
-                    pause = min(int(headers["Retry-After"]), _BACKOFF.longest)
+                if response.status < HTTPStatus.MULTIPLE_CHOICES:
+                    return response.body
+                failure = refusal(call, response.status, response.body)
+                pause = retries.after_refusal(failure, response.headers.get("Retry-After", ""))
+            if pause is None:
+                raise failure
             await asyncio.sleep(pause)
 
-    async def _send(
-        self, method: str, url: URL, data: bytes | None, content_type: str, accept: str
-    ) -> tuple[int, Mapping[str, str], Object]:
+    async def _send(self, request: _Request, credential: Credential) -> _Response:
+        method, url, data, headers = request
         async with self.slots:
             if method != "GET" and not self.may_write():
                 raise ServiceError("this controller no longer holds the lease")
             started = time.monotonic()
-            headers = [*self.connection.headers(), ("Content-Type", content_type), ("Accept", accept)]
-            async with self.session.request(
-                method, url, data=data, headers=headers, allow_redirects=False, **self.route()
-            ) as response:
+            options = self.request_options(credential, headers)
+            async with self.session.request(method, url, data=data, allow_redirects=False, **options) as response:
                 content = await response.read()
         self.clock.observe(response.headers.get("Date"))
         self.on_answer(method, response.status)
-        log.debug("%s %s: %d in %.0f ms", method, url.path, response.status, (time.monotonic() - started) * 1000)
+        target = "for a policy's look-up" if is_address_hidden() else url.path
+        log.debug("%s %s: %d in %.0f ms", method, target, response.status, (time.monotonic() - started) * 1000)
+        if response.status == HTTPStatus.UNAUTHORIZED:
+            raise Unauthorized
         # A proxy's error page, or the server's own for 429, is plain text.
         has_object = response.status < HTTPStatus.MULTIPLE_CHOICES or response.content_type == JSON
-        return response.status, response.headers, msgspec.json.decode(content, type=dict) if has_object else {}
+        body = msgspec.json.decode(content, type=dict) if has_object else {}
+        return _Response(response.status, response.headers, body)
 
     def unreachable(self, error: Exception) -> ServiceError:
-        if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            rejected = error.certificate_error
-            cause = rejected.verify_message if isinstance(rejected, ssl.SSLCertVerificationError) else "bad certificate"
-        elif isinstance(error, aiohttp.ClientSSLError):
-            cause = "the TLS handshake failed"
-        elif isinstance(error, aiohttp.ClientConnectorDNSError):
-            cause = "its name does not resolve"
-        elif isinstance(error, TimeoutError):
-            cause = "no answer in time"
-        elif isinstance(error, OSError) and error.errno:
-            cause = os.strerror(error.errno).lower()
-        else:
-            cause = "the answer was cut short or is not JSON"
-        return ServiceError(f"cannot reach the API server at {URL(self.connection.server).with_user(None)}: {cause}")
+        """Return the error for a call that got no usable answer. aiohttp's own text, which has the URL, is left out."""
+        proxy = self.connection.proxy
+        route = f" through the proxy at {proxy.origin()}" if proxy else ""
+        return ServiceError(f"cannot reach the API server at {self.connection.server}{route}: {_cause(error)}")
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        rejected = error.certificate_error
+        return rejected.verify_message if isinstance(rejected, ssl.SSLCertVerificationError) else "bad certificate"
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "the TLS handshake failed"
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        # A SOCKS proxy's refusal has no HTTP status.
+        return f"the proxy answered {error.status}" if error.status else "the proxy refused the login or the connection"
+    # The numbers of the resolver's errors are negative.
+    if isinstance(error, aiohttp.ClientConnectorDNSError) or (isinstance(error, OSError) and (error.errno or 0) < 0):
+        return "its name does not resolve"
+    if isinstance(error, TimeoutError):
+        return "no answer in time"
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno).lower()
+    return "the answer was cut short or is not JSON"
+
+
+@lru_cache(maxsize=256)
+def _quoted(step: str) -> str:
+    return quote(step, safe="")
+
+
+@lru_cache(maxsize=256)
+def _query_text(parameters: tuple[tuple[str, str], ...]) -> str:
+    return f"?{urlencode(parameters)}" if parameters else ""
+
+
+def _encode(body: Object | Sequence[Object]) -> bytes:
+    """Return a body as JSON that means the same when it is read as YAML, which is how the server reads an apply."""
+    data = msgspec.json.encode(body)
+    if data.isascii() and b"\x7f" not in data:
+        return data
+    # YAML folds some characters to a space and refuses others, unless they are escaped.
+    return escape_unprintable(data.decode()).encode()

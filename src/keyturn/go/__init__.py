@@ -1,4 +1,4 @@
-"""Durations, times, strings, JSON, regular expressions and booleans as Go has them.
+"""Durations, times, strings, JSON, regular expressions, booleans and proxies as Go has them.
 
 Users write their settings for tools that are written in Go, such as Kyverno, Reloader and Vault, and the same text must
 mean the same thing to Keyturn. Few commands need `encoding` and `times`, so those are imported as modules.
@@ -17,6 +17,7 @@ __all__ = [
     "parse_duration",
     "parse_seconds",
     "parse_seconds_or_number",
+    "proxies",
     "regex",
     "times",
 ]

@@ -38,6 +38,8 @@ class FieldManager(StrEnum):
     ARGOCD = "keyturn-argocd"
     # The dates from which policy rules count.
     POLICIES = "keyturn-policies"
+    # The webhook's certificate, which the chart's Job writes.
+    CERTIFICATE = "keyturn-certificate"
 
 
 KEYTURN_MANAGERS = frozenset(FieldManager)

@@ -12,7 +12,6 @@ from keyturn.cluster.cache import Cache, Watched
 from keyturn.cluster.client import ListOptions
 from keyturn.cluster.discovery import Discovery
 from keyturn.cluster.lookups import wait_on
-from keyturn.cluster.transport import REQUEST_SECONDS
 from keyturn.controller.framework import CONFIG_MAPS, NAMESPACES, SECRETS, Manager
 from keyturn.errors import ServiceError
 from keyturn.kube.objects import Object
@@ -159,7 +158,7 @@ class TrackedLookups:
 
     def _wait(self, call: Coroutine[Any, Any, _T]) -> _T:
         try:
-            return wait_on(self._loop, REQUEST_SECONDS, call)
+            return wait_on(self._loop, self._tracker.client.CALL_SECONDS, call)
         except (ServiceError, TimeoutError):
             self.has_failed = True
             raise ServiceError("a look-up failed") from None

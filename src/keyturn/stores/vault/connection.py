@@ -10,6 +10,7 @@ import urllib3
 
 from keyturn import go
 from keyturn.errors import InputError
+from keyturn.go.proxies import environment_proxy
 from keyturn.stores.store import CONCURRENCY
 
 
@@ -31,25 +32,15 @@ def connection_pool(origin: str, settings: Mapping[str, str]) -> urllib3.PoolMan
         context = _tls_context(settings)
         name = settings.get("VAULT_TLS_SERVER_NAME", "").strip() or None
         options |= {"ssl_context": context, "cert_reqs": context.verify_mode, "server_hostname": name}
-    if not (proxy := settings.get("VAULT_PROXY_ADDR") or settings.get("VAULT_HTTP_PROXY") or _ambient_proxy(origin)):
+    proxy = (
+        settings.get("VAULT_PROXY_ADDR") or settings.get("VAULT_HTTP_PROXY") or environment_proxy(origin, os.environ)
+    )
+    if not proxy:
         return urllib3.PoolManager(**options)
     proxy = proxy.strip() if "://" in proxy else f"http://{proxy.strip()}"
     proxy_origin, login = origin_of(proxy, "the proxy"), urlsplit(proxy).netloc.rpartition("@")[0]
     headers = urllib3.make_headers(proxy_basic_auth=unquote(login) or None)
     return urllib3.ProxyManager(proxy_origin, proxy_headers=headers, **options)
-
-
-def _ambient_proxy(origin: str) -> str | None:
-    """Return the proxy that HTTPS_PROXY, HTTP_PROXY and NO_PROXY give for the origin, if any."""
-    parts = urlsplit(origin)
-    # Go, and so Vault's own client, never uses these proxies to reach this machine.
-    is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
-    if is_local or f"{parts.scheme}_proxy" not in map(str.lower, os.environ):
-        return None
-    import requests.utils
-
-    # Unlike urllib's, this knows the address ranges that NO_PROXY holds in a cluster.
-    return requests.utils.get_environ_proxies(origin).get(parts.scheme)
 
 
 def _tls_context(settings: Mapping[str, str]) -> ssl.SSLContext:
