@@ -47,7 +47,7 @@ VAULT = ("secrets.hashicorp.com", "VaultStaticSecret")
 
 
 @pytest.mark.parametrize(
-    ("maker", "expected"),
+    ("generator", "expected"),
     [
         (external(data=PASSWORD), None),
         (external(data=OTHER), "error missing-key"),
@@ -67,11 +67,11 @@ VAULT = ("secrets.hashicorp.com", "VaultStaticSecret")
             "error missing-key",
         ),
         (secret("db", {}), "warning missing-key"),
-        (secret("db", {"a": "b"}, metadata={"annotations": {"secret-maker.v1.mittwald.de/type": "string"}}), None),
+        (secret("db", {"a": "b"}, metadata={"annotations": {"secret-generator.v1.mittwald.de/type": "string"}}), None),
     ],
 )
-def test_promised_keys(found, maker, expected):
-    assert found(app(by_env()), maker) == ([expected] if expected else [])
+def test_keys_of_generated_secrets(found, generator, expected):
+    assert found(app(by_env()), generator) == ([expected] if expected else [])
 
 
 def test_an_object_defined_twice_has_the_keys_of_both_and_each_is_checked(found):
