@@ -1,7 +1,9 @@
 """Generate and mutate-existing rules."""
 
 import json
+import signal
 import time
+from contextlib import contextmanager
 
 import pytest
 
@@ -52,12 +54,12 @@ def held(cluster, namespace):
 
 
 def at_rest(running, at_least=0):
-    """Waits for so many writes, and until a second passes with no turn. Gives the number of writes."""
+    """Wait for this many writes, and until a second passes with no reconciliation. Return the number of writes."""
+    first_seen = {}
 
     def is_still():
-        before = running.metric("keyturn_reconciles_total", reconciler="triggers")
-        time.sleep(1)
-        return running.metric("keyturn_reconciles_total", reconciler="triggers") == before > 0
+        count = running.metric("keyturn_reconciles_total", reconciler="triggers")
+        return count > 0 and time.monotonic() - first_seen.setdefault(count, time.monotonic()) >= 1
 
     eventually(lambda: running.metric("keyturn_policy_writes_total") >= at_least)
     eventually(is_still)
@@ -128,6 +130,98 @@ def test_a_copy_follows_its_source_in_any_order(cluster, controller, policies):
     assert "-value" not in first.text + second.text
 
 
+@contextmanager
+def paused(running):
+    """Stop the controller's process, so that it sees only the end result of what happens meanwhile."""
+    running.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        running.process.send_signal(signal.SIGCONT)
+
+
+@pytest.fixture
+def cloned(cluster, controller, policies):
+    """`cloned(*sources)` starts a controller that copies these, and gives it with the namespace of the copies."""
+
+    def start(*sources):
+        target = cluster.new_namespace()
+        create(cluster, *sources)
+        share(cluster, target)
+        kinds = {"kinds": ["v1/Secret", "v1/ConfigMap"], "namespace": cluster.namespace}
+        flag = policies(generating(cloneList=kinds | {"selector": {"matchLabels": SHARED}}, generateExisting=True))
+        running = controller(flag, namespaces=[target], until="running rules")
+        eventually(lambda: all(cluster.get(each["kind"], each["metadata"]["name"], target) for each in sources))
+        return running, target
+
+    return start
+
+
+def source(make, name, data, **fields):
+    return make(name, data, **fields) | {"metadata": {"name": name, "labels": SHARED}}
+
+
+def recreate(cluster, running, *sources):
+    with paused(running):
+        for each in sources:
+            delete(cluster, each["kind"], each["metadata"]["name"])
+            create(cluster, each)
+
+
+def test_a_copy_is_recreated_with_its_source(cluster, cloned):
+    old, new, frozen = {"password": "old"}, {"password": "new"}, {"immutable": True}
+    changes = [
+        (secret, {}, new, {"type": "kubernetes.io/basic-auth"}),
+        (secret, {"type": "example.com/token"}, old, {}),
+        (secret, {}, new, frozen),
+        (secret, frozen, new, frozen),
+        (secret, frozen, new, {}),
+        (config_map, frozen, new, frozen),
+    ]
+    before = [source(make, f"s{at}", old, **fields) for at, (make, fields, _, _) in enumerate(changes)]
+    after = [source(make, f"s{at}", data, **fields) for at, (make, _, data, fields) in enumerate(changes)]
+    running, target = cloned(*before)
+    create(cluster, workload("web", by_env("s0"), replicas=0), namespace=target)
+
+    def contents(namespace):
+        found = (cluster.get(each["kind"], each["metadata"]["name"], namespace) or {} for each in after)
+        return [{name: body.get(name) for name in ("type", "immutable", "data")} for body in found]
+
+    recreate(cluster, running, *after)
+
+    eventually(lambda: contents(target) == contents(cluster.namespace), describe=lambda: running.text)
+    assert at_rest(running, 2 * len(changes)) == 2 * len(changes)
+
+
+def test_a_copy_is_not_recreated_at_the_cost_of_a_key(cluster, cloned):
+    running, target = cloned(*(source(secret, name, {"password": "old"}) for name in ("read", "shared")))
+    create(cluster, workload("web", by_env("read"), replicas=0), namespace=target)
+    patch(cluster, "secret", "shared", {"stringData": {"theirs": "kept"}}, target)
+    before = held(cluster, target)
+
+    recreate(cluster, running, *(source(secret, name, {"token": "new"}, type="a.io/b") for name in ("read", "shared")))
+
+    running.wait_for("this would break deployment/web")
+    running.wait_for("would lose key theirs")
+    assert held(cluster, target) == before
+
+
+def test_a_copy_is_not_deleted_for_one_that_the_server_would_refuse(cluster, controller, policies):
+    def making(**fields):
+        data = {"stringData": {".dockerconfigjson": "not JSON"}, **fields}
+        named = {"kind": "Secret", "name": "made", "namespace": cluster.namespace}
+        return rule("make", "ConfigMap", generate=named | {"synchronize": True, "generateExisting": True, "data": data})
+
+    create(cluster, source(config_map, "trigger", {}))
+    running = controller(policies(making()), until="running rules")
+    before = eventually(lambda: cluster.get("secret", "made"))
+
+    policies(making(type="kubernetes.io/dockerconfigjson"))
+
+    running.wait_for("rule p/make: ")
+    assert cluster.get("secret", "made") == before
+
+
 def test_the_namespace_may_come_last_and_a_fight_is_slowed(cluster, controller, policies):
     """The source is the trigger."""
     late = f"{cluster.namespace}-late"
@@ -140,9 +234,12 @@ def test_the_namespace_may_come_last_and_a_fight_is_slowed(cluster, controller, 
     try:
         eventually(lambda: held(cluster, late) == {"db": {"k": "v"}})
         end = time.monotonic() + 3
-        while time.monotonic() < end:
+
+        def fight():
             patch(cluster, "secret", "db", {"stringData": {"k": "theirs"}}, late)
-            time.sleep(0.05)
+            return time.monotonic() >= end
+
+        eventually(fight, interval=0.05)
         writes = running.metric("keyturn_policy_writes_total")
         # By now its pauses are over 2 s, and a slow machine may have let some of them pass.
         assert writes <= 7 + (time.monotonic() - end) // 2

@@ -12,6 +12,7 @@ from keyturn.controller.policies.reconciliation import (
     WRITES,
     Reconciliation,
 )
+from keyturn.controller.policies.recreate import delete_for_recreating, needs_recreating
 from keyturn.controller.writing import Refused, plan_write, write
 from keyturn.delivery import Altered
 from keyturn.errors import KeyturnError
@@ -114,10 +115,25 @@ async def _write_data(
     (wanted,) = desired_objects([Document(body or named, desired.rule.location, absent=not body)], identity.namespace)
     if not reconciliation.may_write(identity):
         return False
-    plan = await plan_write(client, wanted, LiveObject(ref_of(live), live) if live else None, _OPTIONS)
+    stored = LiveObject(ref_of(live), live) if live else None
+    if stored and body and await needs_recreating(client, wanted, stored, _OPTIONS):
+        await delete_for_recreating(client, wanted, stored, _OPTIONS)
+        _report_recreation(reconciliation, desired, stored)
+        stored = None
+    plan = await plan_write(client, wanted, stored, _OPTIONS)
     if plan:
         await write(client, plan)
     return plan is not None
+
+
+def _report_recreation(reconciliation: Reconciliation, desired: DesiredSet, deleted: LiveObject) -> None:
+    events, about = reconciliation.tracker.manager.events, reconciliation.body or deleted.body
+    message = f"rule {desired.rule.full_name} recreates {ObjectId.of(deleted.body)}, which cannot be updated"
+    if deleted.immutable:
+        # The kubelet stops watching an immutable object.
+        events.warning(about, "Recreated", f"{message}; a node may serve its old keys while any Pod there names it")
+    else:
+        events.normal(about, "Recreated", message)
 
 
 async def _write_other(
