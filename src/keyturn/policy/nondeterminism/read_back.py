@@ -21,6 +21,8 @@ from keyturn.policy.results import ObjectId
 # One field of one object.
 ObjectField: TypeAlias = tuple[ObjectId, NamedPath]
 _SECTIONS = (("data",), ("binaryData",), ("metadata", "labels"), ("metadata", "annotations"))
+# Of a long literal text, this many characters at each end go into the regex.
+_EDGE = 100
 
 
 def text_fields(bodies: Iterable[Object]) -> dict[ObjectField, str]:
@@ -64,10 +66,14 @@ def recover_draws(made: str, draws: dict[str, Draw], live: str) -> dict[Draw, st
     if not draws:
         return {}
     any_draw = "|".join(map(re.escape, sorted(draws, key=len, reverse=True)))
+    # Splitting on a group leaves the literal texts at the even indexes, and the draws at the odd ones.
+    pieces = re.split(f"({any_draw})", made)
+    if (shortened := _shortened(pieces[::2], live)) is None:
+        return {}
+    pieces[::2], live = shortened
     groups: dict[str, Draw] = {}
     pattern = ""
-    # Splitting on a group leaves the literal text at the even indexes, and the draws at the odd ones.
-    for index, piece in enumerate(re.split(f"({any_draw})", made)):
+    for index, piece in enumerate(pieces):
         if index % 2:
             draw = groups[f"draw{index}"] = draws[piece]
             pattern += f"(?P<draw{index}>{draw.regex.removeprefix('^').removesuffix('$')})"
@@ -76,3 +82,25 @@ def recover_draws(made: str, draws: dict[str, Draw], live: str) -> dict[Draw, st
     compiled = go.regex(pattern)
     match = compiled and compiled.fullmatch(runes(live))
     return {draw: match[group] for group, draw in groups.items()} if match else {}
+
+
+def _shortened(literals: list[str], live: str) -> tuple[list[str], str] | None:
+    """Cut the middle out of each long literal text, and out of its place in `live`, as RE2 cannot compile a whole file.
+
+    Return None if `live` does not hold the texts in their order.
+    """
+    shortened, kept = [], []
+    # `live` has been copied up to `copied`, and the next literal text cannot begin before `earliest`.
+    copied = earliest = 0
+    for literal in literals:
+        start = live.find(literal, earliest)
+        if start < 0:
+            return None
+        earliest = start + len(literal)
+        if len(literal) > 2 * _EDGE:
+            kept.append(live[copied : start + _EDGE])
+            copied = earliest - _EDGE
+            shortened.append(literal[:_EDGE] + literal[-_EDGE:])
+        else:
+            shortened.append(literal)
+    return shortened, "".join(kept) + live[copied:]
