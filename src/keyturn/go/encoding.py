@@ -33,12 +33,17 @@ def runes(text: str) -> str:
 
 def equal(left: Any, right: Any) -> bool:
     """Whether two JSON values are deeply equal. Unlike in Python, true is not 1."""
-    if left != right:
-        return False
+    return bool(left == right) and _booleans_agree(left, right)
+
+
+def _booleans_agree(left: Any, right: Any) -> bool:
+    """Whether two values that Python takes for equal have their booleans in the same places."""
+    if left is right:
+        return True
     if isinstance(left, dict):
-        return all(equal(item, right[key]) for key, item in left.items())
+        return all(_booleans_agree(item, right[key]) for key, item in left.items())
     if isinstance(left, list):
-        return all(map(equal, left, right))
+        return all(map(_booleans_agree, left, right))
     return isinstance(left, bool) == isinstance(right, bool)
 
 

@@ -70,7 +70,8 @@ def _fields(layout: str, text: str) -> dict[str, str]:
     for index, piece in enumerate(pieces):
         field, pattern = _element(piece) if index % 2 else ("", re.escape(piece))
         # A fraction may follow the seconds even if the layout has none.
-        if field == "second" and not next(filter(str.strip, pieces[index + 2 :: 2]), "").startswith((".", ",")):
+        later_elements = (pieces[later] for later in range(index + 2, len(pieces), 2))
+        if field == "second" and not next(filter(str.strip, later_elements), "").startswith((".", ",")):
             pattern += r"(?P<fraction>[.,]\d+)?"
         found = re.compile(pattern, re.ASCII).match(text, position)
         if not found:

@@ -23,6 +23,23 @@ def value_at(node: Any, path: Iterable[str], default: Any = REMOVE) -> Any:
     return node
 
 
+def same_fields(one: Any, other: Any, paths: Iterable[NamedPath]) -> set[NamedPath]:
+    """Return those of the paths at which two objects have equal fields, or at which neither has one.
+
+    Each list is indexed once, where `value_at` would go through it again for each path.
+    """
+    indexed: dict[int, dict[str, Any]] = {}
+
+    def field(node: Any, path: NamedPath) -> Any:
+        for step in path:
+            if id(node) not in indexed:
+                indexed[id(node)] = _children(node) or {}
+            node = indexed[id(node)].get(step, REMOVE)
+        return node
+
+    return {path for path in paths if field(one, path) == field(other, path)}
+
+
 def differences(before: Any, after: Any, path: NamedPath = ()) -> Iterator[NamedPath]:
     """Yield the path of each field that was added, removed or changed."""
     if before == after:

@@ -15,6 +15,7 @@ from keyturn.kube.metadata import labels
 from keyturn.kube.objects import Object
 from keyturn.kube.selectors import LabelSelector
 from keyturn.policy.diff import value_at
+from keyturn.policy.jmespath import allow_time_for
 from keyturn.policy.objects import as_stored, is_cluster_scoped, plural
 from keyturn.policy.results import ObjectId, RuleError
 
@@ -23,6 +24,7 @@ _URL = re.compile(
     r"/(?P<resource>[^/]+)(?:/(?P<name>[^/]+))?/?"
 )
 _SEGMENT = re.compile(r"\w[-\w.:@]{0,252}", re.ASCII)
+_MAX_URL_LENGTH = 8192
 _FAILED = "a look-up failed: check that the API server is reachable and allows it"
 _FIELD_TERM = re.compile(r"([\w.]+)(!=|==?)(.*)")
 
@@ -163,11 +165,14 @@ class ClusterReader:
             except KeyturnError:
                 # The error would name the object, and that name may have been built from a value.
                 raise RuleError(_FAILED) from None
+        allow_time_for(self.seen[address])
         return self.seen[address]
 
 
 def parse_url(url: str) -> tuple[ApiAddress, dict[str, str]]:
     """Return the address and the query of an apiCall's `urlPath`. Raises RuleError for any other kind of URL."""
+    if len(url) > _MAX_URL_LENGTH:
+        raise RuleError(f"urlPath is longer than the limit of {_MAX_URL_LENGTH:,} characters")
     path, _, query = url.partition("?")
     found = _URL.fullmatch(path)
     if not found:

@@ -17,6 +17,7 @@ from keyturn.kube.data import decode_base64
 from keyturn.kube.fields import leaves
 from keyturn.kube.objects import Object
 from keyturn.kube.well_known import OBJECT_COPIES
+from keyturn.policy.jmespath import check_time
 from keyturn.values import Value
 
 HIDDEN = "[hidden]"
@@ -39,6 +40,9 @@ class HiddenValues:
         self._values = hidden
         # The same fields are masked for each rule and each message.
         self._answers: dict[str, bool] = {}
+
+    def __len__(self) -> int:
+        return len(self._values)
 
     def is_in_field(self, text: str) -> bool:
         """Whether a field holds one of the values, in any encoding. A short value counts only as the whole field."""
@@ -79,6 +83,7 @@ def masked(body: Any, hidden: HiddenValues, *, keep_data: bool = False) -> Any:
             return fields | {"value": _MASK} if key == "env" and "value" in fields else fields
         if isinstance(node, list):
             return [mask(item, key) for item in node]
+        check_time()
         text = as_text(node)
         # To mask a name because it equals one of the object's own values would give that value away.
         is_secret = hidden.is_in_field(text) or (key not in _NAMES and holds_own_value(text))

@@ -7,6 +7,7 @@ from typing import Any
 from keyturn.kube.metadata import labels
 from keyturn.kube.objects import Object
 from keyturn.kube.resources import NAMESPACE
+from keyturn.policy.jmespath import BASE_SECONDS
 from keyturn.policy.lookups import ApiAddress, Cluster, ClusterReader
 from keyturn.policy.objects import RBAC_VERSION, as_stored
 from keyturn.policy.redact import HiddenValues
@@ -39,6 +40,8 @@ class PolicyRequest:
     offline: bool = False
     # Values that may stand in fields which are otherwise public. No message shows such a field.
     hidden: HiddenValues = field(default_factory=HiddenValues, repr=False)
+    # The processor time that each rule may take, besides what it gets for the size of its data.
+    base_seconds: float = BASE_SECONDS
     # For tests: by policy and rule name, variables that stand in for context. Dotted names reach into `request`.
     values: Mapping[tuple[str, str], Mapping[str, Any]] = field(default_factory=dict, repr=False)
 

@@ -4,6 +4,7 @@ import base64
 import itertools
 import re
 import traceback
+from fnmatch import fnmatchcase
 from fractions import Fraction
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 
 from keyturn.go.encoding import equal, from_bytes, to_json
 from keyturn.go.times import RFC3339, Time, parse_time
-from keyturn.policy.jmespath.errors import ExpressionError
+from keyturn.policy.jmespath.errors import ExpressionError, ExpressionLimitError
 from keyturn.policy.jmespath.expression import compile
 from keyturn.policy.jmespath.quantities import Quantity, parse_quantity
 from keyturn.policy.jmespath.registry import FUNCTIONS
@@ -135,7 +136,7 @@ def test_result(case):
         ("time_utc", "2023-02-29T00:00:00Z"),
         ("time_add", NOON, "1d"),
         ("semver_compare", "1.0.0", ">0.1.0 || 2.0"),
-        ("replace_all", "a" * 10_000, "a", "b" * 10_000),
+        ("random", "a" * 5000),
         ("random", "((a{9,}){9,}){9,}"),
         ("sort", [1, "a"]),
     ],
@@ -145,6 +146,31 @@ def test_refusal(case, capfd):
     with pytest.raises(ExpressionError, match=rf"^{case[0]}\("):
         call(*case)
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    ("case", "cause"),
+    [
+        (("replace_all", "a" * 10_000, "a", "b" * 10_000), "larger than 16 MiB"),
+        (("regex_replace_all", ".+", "a" * 100_000, "$0" * 10_000), "larger than 16 MiB"),
+        (("regex_match", "a{1000}" * 20 + "b", "a" * 100_000), "pattern is too large"),
+        (("pattern_match", "*" + "a?" * 20_000 + "b*", "a" * 100_000), "pattern is too large"),
+    ],
+    ids=lambda case: case[0] if isinstance(case, tuple) else "",
+)
+def test_a_call_past_a_limit_is_refused(case, cause):
+    with pytest.raises(ExpressionLimitError, match=cause):
+        call(*case)
+
+
+@given(st.text("ab*?", max_size=7), st.text("ab*\n", max_size=7))
+def test_a_glob_matches_as_in_the_standard_library(pattern, text):
+    assert call("pattern_match", pattern, text) == fnmatchcase(text, pattern)
+
+
+@given(st.text("ab\u00e9 "), st.text("ab\u00e9"))
+def test_trim_cuts_as_strip_does(text, characters):
+    assert call("trim", text, characters) == text.strip(characters)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """random() and the time, when the result is to be written to a cluster."""
 
-import time
 from dataclasses import replace
 
 import pytest
@@ -34,8 +33,8 @@ def generating(**entries):
     return ONLY_DB + yaml.safe_dump({"generate": made})
 
 
-def written(loaded, body, live=()):
-    applied = offline(loaded, body, cluster=InMemoryCluster(live), live=True)
+def written(loaded, body, live=(), seconds=2 * 10**9):
+    applied = offline(loaded, body, cluster=InMemoryCluster(live), live=True, clock=lambda: seconds * 10**9)
     assert not applied.denials and not applied.notes
     return [as_stored(document.body) for document in applied.documents]
 
@@ -70,6 +69,18 @@ def test_what_holds_random_text_follows_its_other_inputs():
     assert values(second) == values(first) | {"host": "two", "url": values(first)["password"] + "@two"}
 
 
+def test_a_password_that_was_set_by_hand_is_used_wherever_the_rule_repeats_it():
+    loaded = policies(DRAWN + setting({"password": "pw", "url": f"join('@', [pw, {HOST}])"}))
+    (result,) = written(loaded, secret(host="db"), [secret(password="Set By Hand", url="stale@db")])
+    assert values(result) == {"host": "db", "password": "Set By Hand", "url": "Set By Hand@db"}
+
+
+def test_too_many_draws_for_one_object_are_refused():
+    loaded = policies(setting({"a": f"join('', map(&{RANDOM}, split({HOST}, '')))"}))
+    with pytest.raises(InputError, match="more than the limit of 500 times"):
+        written(loaded, secret(host="x" * 501))
+
+
 def test_keys_of_one_draw_are_made_anew_together():
     loaded = policies(DRAWN + setting({"a": "to_upper(pw)", "b": "reverse(pw)"}))
     new = values(written(loaded, secret(), [secret(a="OLD")])[0])
@@ -98,12 +109,10 @@ def test_a_value_that_hides_behind_random_text_is_refused():
         written(policies(setting({"a": f"sha256(join('', [{HOST}, {RANDOM}]))"})), secret(host="one"))
 
 
-def test_a_time_moves_only_with_something_else(monkeypatch):
+def test_a_time_moves_only_with_something_else():
     stamp = "mutate: {patchStrategicMerge: {metadata: {annotations: {at: '{{ time_now_utc() }}'}}}}"
     loaded = policies(stamp, setting({"until": "time_add(time_now(), '24h')"}))
-    monkeypatch.setattr(time, "time_ns", lambda: 10**18)
-    first = written(loaded, secret(host="one"))
-    monkeypatch.setattr(time, "time_ns", lambda: 2 * 10**18)
+    first = written(loaded, secret(host="one"), seconds=10**9)
     assert written(loaded, secret(host="one"), first) == first
     assert values(written(loaded, secret(host="two"), first)[0])["until"].startswith("2033")
 
@@ -141,11 +150,9 @@ def test_a_target_rule_does_not_grow_a_key_of_a_chart():
     assert values(of_a_chart(loaded, secret(host="second"), "random", [first])) == {"host": "x-first"}
 
 
-def test_a_time_in_another_form_stays_or_is_refused(monkeypatch):
+def test_a_time_in_another_form_stays_or_is_refused():
     loaded = policies(setting({"at": "md5(time_now())"}))
-    monkeypatch.setattr(time, "time_ns", lambda: 10**18)
-    first = written(loaded, secret(host="one"))
-    monkeypatch.setattr(time, "time_ns", lambda: 2 * 10**18)
+    first = written(loaded, secret(host="one"), seconds=10**9)
     assert written(loaded, secret(host="one"), first) == first
     assert values(written(loaded, secret(host="two"), first)[0])["at"] != values(first[0])["at"]
     with pytest.raises(InputError, match=r"data of .* hides the time"):

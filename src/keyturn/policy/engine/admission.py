@@ -75,11 +75,12 @@ def validate(policies: Policies, request: PolicyRequest, cluster: Cluster | None
 
 def _apply_mutation(run: RuleRun) -> Object | None:
     """Return the patched object, or None if the preconditions do not hold."""
-    scope = run.enter()
-    if scope is None:
-        return None
     assert isinstance(run.rule.action, Mutation)
-    after = run.rule.action.apply(scope, run.view, run.rule.text)
+    with run.time_limit():
+        scope = run.enter()
+        if scope is None:
+            return None
+        after = run.rule.action.apply(scope, run.view, run.rule.text)
     if after is run.view:
         return run.body
     if run.rule.policy.namespace:
@@ -99,10 +100,11 @@ def _apply_validation(run: RuleRun) -> RuleResult:
 
 
 def _judge(run: RuleRun, action: Validation) -> tuple[RuleStatus, str]:
-    scope = run.enter()
-    if scope is None:
-        return RuleStatus.SKIP, _PRECONDITIONS_UNMET
-    return action.judge(scope, None if run.state.request.operation == "DELETE" else run.view)
+    with run.time_limit():
+        scope = run.enter()
+        if scope is None:
+            return RuleStatus.SKIP, _PRECONDITIONS_UNMET
+        return action.judge(scope, None if run.state.request.operation == "DELETE" else run.view)
 
 
 def _failed_before(run: RuleRun, action: Validation) -> bool:

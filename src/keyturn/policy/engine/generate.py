@@ -65,7 +65,9 @@ def generate(policies: Policies, request: PolicyRequest, cluster: Cluster | None
         try:
             is_triggered = request.operation != "DELETE" or rule.selection.names_deletion
             if is_triggered and run.matches():
-                generation.results.append(run.result(*_fill(run, desired, generation)))
+                with run.time_limit():
+                    status, message = _fill(run, desired, generation)
+                generation.results.append(run.result(status, message))
         except KeyturnError as error:
             desired.objects, desired.complete = [], isinstance(error, MissingSourceError)
             generation.results.append(run.failure(error))
@@ -89,9 +91,10 @@ def _fill(run: RuleRun, desired: DesiredSet, generation: Generation) -> tuple[Ru
             generation.undone.append((rule, cycles[-1], None))
         return RuleStatus.SKIP, cycles[-1]
     made: dict[ObjectId, Object] = {}
+    ancestors = {ancestor for ancestor, _ in lineage}
     for body in rule.action.make(scope, rule.text):
         identity = ObjectId.of(body)
-        if any(identity == ancestor for ancestor, _ in lineage):
+        if identity in ancestors:
             cycles.append(ownership.describe_cycle(lineage, identity))
             if desired.synchronize:
                 generation.undone.append((rule, cycles[-1], body))

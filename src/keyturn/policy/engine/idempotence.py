@@ -9,13 +9,12 @@ two cases:
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 from keyturn.errors import KeyturnError
-from keyturn.kube.fields import REMOVE
 from keyturn.kube.objects import Object
-from keyturn.policy.diff import NamedPath, copy_fields, differences, value_at
+from keyturn.policy.diff import NamedPath, copy_fields, differences, same_fields, value_at
 from keyturn.policy.engine.rule_run import RuleRun
 from keyturn.policy.jmespath import replay
 from keyturn.policy.markers import ANNOTATIONS, Marker, marker_name, with_marker
@@ -52,12 +51,8 @@ class IdempotenceGuard:
             else frozenset()
         )
         # An earlier rule may have reset a field, and then it is raw again.
-        kept = {path for path in claimed if value_at(run.view, path) == value_at(sent, path)}
-        marked = {
-            path
-            for path in (stored_marker.fields if stored_marker else ())
-            if value_at(run.view, path) == value_at(old, path)
-        }
+        kept = same_fields(run.view, sent, claimed)
+        marked = same_fields(run.view, old, stored_marker.fields if stored_marker else ())
         application = _Application(run, [], claimed)
         self._applications.append(application)
         try:
@@ -74,18 +69,15 @@ class IdempotenceGuard:
         after = run.view_of(body)
         changed = list(differences(run.view, after))
         if old:
-            unchanged = [
-                path for path in changed if path not in kept and value_at(run.view, path) == value_at(old, path)
-            ]
+            as_stored = same_fields(run.view, old, changed) - kept
+            unchanged = [path for path in changed if path in as_stored]
             kept |= self._own_results(run, after, unchanged, marked, patcher)
         if protected := [path for path in changed if path in kept]:
             # A field that comes out the same without its present value is set, not transformed. Markers allow that.
             without = _trial(run, copy_fields(run.view, {}, protected), patcher)
-            kept -= {
-                path
-                for path in protected
-                if without is not None and value_at(without, path) == value_at(after, path) != REMOVE
-            }
+            if without is not None:
+                removed = same_fields(after, {}, protected)
+                kept -= same_fields(without, after, protected) - removed
         application.changed.extend(path for path in changed if path not in kept)
         if len(application.changed) == len(changed):
             return body
@@ -103,10 +95,9 @@ class IdempotenceGuard:
                 continue
             old = state.old and run.view_of(state.old)
             stored_marker = Marker.read(old, name)
-            has_new_value = any(
-                not old or value_at(final.view, path) != value_at(old, path) for path in fields - claimed
-            )
-            if has_new_value:
+            unclaimed = fields - claimed
+            new_values = unclaimed - same_fields(final.view, old, unclaimed) if old else unclaimed
+            if new_values:
                 earlier = [each for each in (stored_marker, Marker.read(final.view, name)) if each]
                 count = 0 if state.request.offline else max((each.writes for each in earlier), default=0) + 1
                 text = Marker(frozenset(fields), count).text(run.rule.full_name)
@@ -128,16 +119,12 @@ class IdempotenceGuard:
         entries = value_at(state.object, ("metadata", "managedFields"), None)
         if sent_marker.writes or not isinstance(entries, list):
             return False
-        owned = [value_at(entry, ("fieldsV1",), None) for entry in entries]
-        owned = [fields for fields in owned if _owns(fields, (*run.prefix, *ANNOTATIONS, name))]
+        marker = _FieldTree([(*run.prefix, *ANNOTATIONS, name)])
+        owned = [fields for entry in entries if marker.meets(fields := value_at(entry, ("fieldsV1",), None))]
         written = [path for path in differences(state.old, state.object) if path[:1] != ("metadata",)]
-        written += [(*run.prefix, *path) for path in sent_marker.fields if self._is_new(run, path)]
-        return any(_owns(fields, path) for fields in owned for path in written)
-
-    def _is_new(self, run: RuleRun, path: NamedPath) -> bool:
-        return bool(
-            value_at(self._state.object, (*run.prefix, *path)) != value_at(self._state.old, (*run.prefix, *path))
-        )
+        marked = {(*run.prefix, *path) for path in sent_marker.fields}
+        written += marked - same_fields(state.object, state.old, marked)
+        return any(map(_FieldTree(written).meets, owned))
 
     def _own_results(
         self, run: RuleRun, after: Object, unchanged: list[NamedPath], marked: set[NamedPath], patcher: Patcher
@@ -146,15 +133,11 @@ class IdempotenceGuard:
         found = set()
         if self._state.old and not marked.isdisjoint(unchanged):
             before = _trial(run, run.view_of(self._state.old), patcher)
-            found = {
-                path
-                for path in unchanged
-                if path in marked and before and value_at(before, path) == value_at(after, path)
-            }
+            found = same_fields(before, after, marked.intersection(unchanged)) if before else set()
         if rest := [path for path in unchanged if path not in found]:
             # A field that is derived from others comes out the same whatever it held.
             again = _trial(run, copy_fields(run.view, after, rest), patcher)
-            found |= {path for path in rest if again is None or value_at(again, path) != value_at(after, path)}
+            found |= set(rest) if again is None else set(rest) - same_fields(again, after, rest)
         return found
 
 
@@ -169,11 +152,24 @@ def _trial(run: RuleRun, view: Object, patcher: Patcher) -> Object | None:
     return trial.view if body is None else trial.view_of(body)
 
 
-def _owns(fields: Any, path: NamedPath) -> bool:
-    """Whether a set of fields, in the format of managedFields, holds this path."""
-    for step in path:
-        if not isinstance(fields, dict):
-            return False
-        item = "k:" + json.dumps({"name": step}, separators=(",", ":"))
-        fields = fields.get(f"f:{step}", fields.get(item))
-    return fields is not None
+class _FieldTree:
+    """Some paths, arranged so that one pass over an entry of managedFields finds whether it owns any of them."""
+
+    def __init__(self, paths: Iterable[NamedPath] = ()) -> None:
+        self._is_end = False
+        # Each child stands under both of the names that managedFields may have for it: a field's and a list item's.
+        self._children: dict[str, _FieldTree] = {}
+        for path in paths:
+            node = self
+            for step in path:
+                item = "k:" + json.dumps({"name": step}, separators=(",", ":"))
+                child = node._children[item] = node._children.setdefault(f"f:{step}", _FieldTree())
+                node = child
+            node._is_end = True
+
+    def meets(self, fields: Any) -> bool:
+        """Whether a set of fields, in the format of managedFields, holds one of the paths."""
+        if self._is_end:
+            return fields is not None
+        entries = fields.items() if isinstance(fields, dict) else ()
+        return any(name in self._children and self._children[name].meets(below) for name, below in entries)

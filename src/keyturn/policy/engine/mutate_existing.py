@@ -47,9 +47,10 @@ def patch_existing(
         try:
             if not run.matches():
                 continue
-            scope = run.enter()
             reader = ClusterReader(targets, rule.policy.namespace, {}) if targets else run.reader
-            chosen = list(rule.action.find(scope, reader)) if scope is not None else []
+            with run.time_limit():
+                scope = run.enter()
+                chosen = list(rule.action.find(scope, reader)) if scope is not None else []
         except KeyturnError as error:
             found.results.append(run.failure(error))
             continue
@@ -60,7 +61,8 @@ def patch_existing(
             identity = ObjectId.of(target)
             patch = patches.setdefault(identity, TargetPatch(target, target, is_idempotent=True))
             try:
-                after = rule.action.patched(scope, preconditions, patch.after, rule.text)
+                with run.time_limit(patch.after):
+                    after = rule.action.patched(scope, preconditions, patch.after, rule.text)
             except KeyturnError as error:
                 found.results.append(run.failure(error, identity))
                 continue
@@ -77,6 +79,7 @@ def patch_existing(
 def _is_idempotent(run: RuleRun, scope: VariableScope, preconditions: Preconditions, body: Object) -> bool:
     assert isinstance(run.rule.action, Targets)
     try:
-        return run.rule.action.patched(scope, preconditions, body, run.rule.text) is body
+        with run.time_limit(body):
+            return run.rule.action.patched(scope, preconditions, body, run.rule.text) is body
     except KeyturnError:
         return False

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from keyturn.errors import KeyturnError
 from keyturn.kube.objects import Object
 from keyturn.policy.diff import NamedPath, copy_fields, value_at
-from keyturn.policy.jmespath import replay
+from keyturn.policy.jmespath import TimeLimit, replay
 from keyturn.policy.lookups import ClusterReader
 from keyturn.policy.objects import POD_TEMPLATES, WORKLOAD_GROUPS
 from keyturn.policy.request import RequestState
@@ -18,6 +18,8 @@ from keyturn.policy.rules import PolicyRule, Validation
 from keyturn.policy.variables import VariableScope, builtin_variables
 
 _INHERITED = ("name", "namespace")
+# A rule that masks an object searches it for each hidden value, and a large input has thousands.
+_SECONDS_PER_HIDDEN_VALUE = 0.002
 
 
 def applicable_rules(state: RequestState, rules: Sequence[PolicyRule]) -> Iterator[PolicyRule]:
@@ -69,6 +71,12 @@ class RuleRun:
         replay.begin_rule(self.rule.full_name, self.state.identity)
         sources = builtin_variables(self.state, self.body, self.view_of, self.rule.facts, self.given)
         return self.rule.preconditions.enter(VariableScope(sources, self.reader, self.state.request.hidden, self.given))
+
+    def time_limit(self, *other_inputs: Object) -> TimeLimit:
+        """Return the context in which to evaluate the rule. It raises TimeLimitError if the rule takes too long."""
+        request = self.state.request
+        seconds = request.base_seconds + _SECONDS_PER_HIDDEN_VALUE * len(request.hidden)
+        return TimeLimit(seconds, self.body, self.state.old, *other_inputs)
 
     def on(self, body: Object) -> "RuleRun":
         """Return a run of the same rule on another version of the object."""

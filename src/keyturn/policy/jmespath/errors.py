@@ -15,5 +15,12 @@ class UnknownKeyError(ExpressionError):
         self.key = key
 
 
+class ExpressionLimitError(InputError):
+    """The expression needs more space or work than is allowed.
+
+    This is no ExpressionError, which a projection around the expression would take for null.
+    """
+
+
 class ArgumentError(Exception):
     """A function cannot use its arguments. `Function.call` adds the function's name to the message."""

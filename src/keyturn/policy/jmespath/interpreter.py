@@ -12,8 +12,9 @@ from keyturn.errors import InputError
 from keyturn.go.encoding import equal
 from keyturn.policy.jmespath.calls import find_function
 from keyturn.policy.jmespath.errors import ExpressionError, UnknownKeyError
-from keyturn.policy.jmespath.limits import ITEM_SIZE, MAX_SIZE, TOO_LARGE, size_of
+from keyturn.policy.jmespath.limits import ITEM_SIZE, check_size, size_of
 from keyturn.policy.jmespath.registry import NUMBERS
+from keyturn.policy.jmespath.time_limit import check_time
 
 SyntaxNode: TypeAlias = dict[str, Any]
 Evaluator: TypeAlias = Callable[[Any], Any]
@@ -140,17 +141,15 @@ def _flatten(node: SyntaxNode) -> Evaluator:
     def run(value: Any) -> Any:
         if not isinstance(items := left(value), list):
             return None
-        if ITEM_SIZE * sum(len(item) for item in items if isinstance(item, list)) > MAX_SIZE:
-            raise InputError(TOO_LARGE)
+        check_size(ITEM_SIZE * sum(len(item) for item in items if isinstance(item, list)))
         return [inner for item in items for inner in (item if isinstance(item, list) else [item])]
 
     return run
 
 
 def _bounded(value: Any) -> Any:
-    """Check a result's size. The error is no ExpressionError, which a projection around it would take for null."""
-    if size_of(value) > MAX_SIZE:
-        raise InputError(TOO_LARGE)
+    check_time()
+    check_size(size_of(value))
     return value
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from keyturn.policy.jmespath.errors import ArgumentError
+from keyturn.policy.jmespath.errors import ExpressionLimitError
 
 # The API server takes no object over 3 MiB.
 _MAX_MIB = 16
@@ -12,10 +12,10 @@ TOO_LARGE = f"the result would be larger than {_MAX_MIB} MiB"
 ITEM_SIZE = 64
 
 
-def check_size(length: int) -> None:
-    """Raise ArgumentError if text of this length would be over the limit."""
-    if length > MAX_SIZE:
-        raise ArgumentError(TOO_LARGE)
+def check_size(size: int) -> None:
+    """Raise ExpressionLimitError if a result of this size would be over the limit."""
+    if size > MAX_SIZE:
+        raise ExpressionLimitError(TOO_LARGE)
 
 
 def size_of(value: Any) -> int:

@@ -16,6 +16,7 @@ from keyturn.go.encoding import from_bytes, to_bytes
 from keyturn.manifests.scalars import as_json
 from keyturn.policy.jmespath.errors import ArgumentError, ExpressionError
 from keyturn.policy.jmespath.limits import check_size
+from keyturn.policy.jmespath.time_limit import check_time
 
 _Body = TypeVar("_Body", bound=Callable[..., Any])
 NUMBERS = (int, float)
@@ -67,7 +68,8 @@ class Function:
         return f"{self.usage}: {name} must be {wanted}, not {found}"
 
     def call(self, arguments: Sequence[Any]) -> Any:
-        """Check the arguments and return the result. Raises ExpressionError, whose message quotes no argument."""
+        """Check the arguments and return the result. No error that this raises quotes an argument."""
+        check_time()
         for index, argument in enumerate(arguments):
             if problem := self.mismatch(index, type_name(argument)):
                 raise ExpressionError(problem + " (is a key missing?)" * (argument is None))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from keyturn.errors import KeyturnError
 from keyturn.kube.objects import Object
-from keyturn.policy.diff import copy_fields, differences, value_at
+from keyturn.policy.diff import copy_fields, differences, same_fields
 from keyturn.policy.engine import DesiredSet, Generation, generate
 from keyturn.policy.lookups import Cluster
 from keyturn.policy.nondeterminism.stabilizer import Stabilizer, refuse_new_names
@@ -69,6 +69,7 @@ def _with_live_fields(body: Object, trials: list[Object], cluster: Cluster) -> O
     """
     identity = ObjectId.of(body)
     live = cluster.get(identity.api_version, plural(identity.kind), *identity[2:])
-    varying = [path for path in differences(trials[0], trials[1]) if value_at(live, path, None) is not None]
-    kept: Object = copy_fields(body, live, varying)
+    varying = list(differences(trials[0], trials[1]))
+    missing = same_fields(live, {}, varying)
+    kept: Object = copy_fields(body, live, [path for path in varying if path not in missing])
     return kept

@@ -36,18 +36,20 @@ from keyturn.policy.rules import Policies, PolicyRule
 RunRules: TypeAlias = Callable[[], Iterable[Object]]
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d")
 _READS_VALUES = re.compile(r"\.(?:data|binaryData)\b")
+# The rules run once for each draw, so the time grows with the square of this number.
+_MAX_DRAWS = 500
 _T = TypeVar("_T")
 
 
 class Stabilizer:
     """The random text and the time of one run. Without a `cluster`, it only keeps them from changing during the run."""
 
-    def __init__(self, policies: Policies, cluster: Cluster | None) -> None:
+    def __init__(self, policies: Policies, cluster: Cluster | None, clock: Callable[[], int] = time.time_ns) -> None:
         self._rules = policies.rules
         self._cluster = cluster
         self.is_live = cluster is not None
         self._texts: dict[Draw, str] = {}
-        self._now = time.time_ns()
+        self._now = clock()
         # The fields that stay as the cluster has them, whatever the rules make.
         self._kept: dict[ObjectId, set[NamedPath]] = {}
         # The fields that depend on the clock, and those that depend on random().
@@ -77,11 +79,19 @@ class Stabilizer:
         Those that the cluster has are returned. The caller either puts them in the input and calls again, or passes
         them to `keep`.
 
-        Raises InputError if a rerun could not tell whether an object is up to date.
+        Raises InputError if a rerun could not tell whether an object is up to date, or if there are too many draws.
         """
         if self._cluster is None:
             return []
         base, drawn = self._run(run_rules)
+        if len(drawn) > _MAX_DRAWS:
+            last = list(drawn)[-1]
+            rule = next(rule for rule in self._rules if rule.full_name == last.rule)
+            raise InputError(
+                f"rule {rule.name} calls random() more than the limit of {_MAX_DRAWS} times for one object; "
+                "let each of the objects that need random text be a trigger of its own",
+                rule.location,
+            )
         self._texts |= drawn
         # Change one draw at a time, and then the clock, to see which fields depend on each.
         affected = {

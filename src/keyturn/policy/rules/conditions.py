@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from keyturn.policy.jmespath import check_time
 from keyturn.policy.results import RuleError
 from keyturn.policy.rules.operators import OPERATORS
 from keyturn.policy.syntax import PolicyNode
@@ -103,6 +104,7 @@ class Foreach:
 
         indices = range(len(real))
         for index in reversed(indices) if self._descending else indices:
+            check_time()
             if next(scope.element_count) > MAX_ELEMENTS:
                 raise RuleError(f"foreach goes through more than the limit of {MAX_ELEMENTS:,} elements")
             if real[index] is None:

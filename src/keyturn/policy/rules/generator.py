@@ -7,6 +7,7 @@ from keyturn.kube.metadata import labels
 from keyturn.kube.objects import Object
 from keyturn.kube.refs import is_name, is_namespace
 from keyturn.policy import ownership
+from keyturn.policy.jmespath import allow_time_for
 from keyturn.policy.lookups import ApiAddress
 from keyturn.policy.objects import as_stored, check_written, is_cluster_scoped, parse_kind, plural
 from keyturn.policy.results import ObjectId, RuleError
@@ -48,6 +49,7 @@ class Generator:
         for loop, object_spec in self._specs:
             for inner in loop.scopes(scope) if loop else [scope]:
                 for body in object_spec.make(inner):
+                    allow_time_for(body)
                     yield check_written({}, body, policy_text)
 
 

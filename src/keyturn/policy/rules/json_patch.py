@@ -33,6 +33,7 @@ from keyturn.policy.variables import (
 
 _TOKEN = re.compile("\ue000(\\d+)\ue001")
 _INDEX = re.compile(r"-?\d{1,9}", re.ASCII)
+_MAX_STEPS = 100
 _OPERATIONS = ("add", "remove", "replace", "move", "copy", "test")
 
 
@@ -54,6 +55,8 @@ class _Pointer:
             text += piece if isinstance(part, str) or not text else piece.replace("/", "~1")
         if not text.startswith("/"):
             raise RuleError(f"the path {self.source} does not name a field")
+        if text.count("/") > _MAX_STEPS:
+            raise RuleError(f"the path {self.source} has more than the limit of {_MAX_STEPS} steps")
         return [step.replace("~1", "/").replace("~0", "~") for step in text.split("/")[1:]]
 
 

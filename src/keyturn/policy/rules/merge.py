@@ -5,9 +5,10 @@
 
 from typing import Any
 
-from keyturn.go.encoding import equal
+from keyturn.go.encoding import as_text, equal
 from keyturn.kube.fields import REMOVE
 from keyturn.kube.objects import Object, group_of
+from keyturn.policy.jmespath import check_time
 from keyturn.policy.results import RuleError
 from keyturn.policy.rules.patterns import has_anchor, match_pattern
 from keyturn.policy.variables import (
@@ -63,6 +64,7 @@ class _Merger:
         self._is_built_in = is_built_in
 
     def merge(self, patch: Tree, present: Any, name: str) -> Any:
+        check_time()
         if isinstance(patch, Interpolation):
             patch = from_data(patch.render(self._scope.with_current(present)))
         if isinstance(patch, MapTree):
@@ -108,6 +110,7 @@ class _Merger:
         keys = _MERGE_KEYS.get(name, ()) if self._is_built_in or name == "ownerReferences" else ()
         plain: list[Tree] = []
         for item in patch.items:
+            check_time()
             if isinstance(item, Interpolation):
                 item = from_data(item.render(self._scope))
             if has_anchor(item, "<"):
@@ -156,9 +159,13 @@ class _Merger:
         if not keys:
             fresh = [self.merge(patch, REMOVE, "") for patch in patches]
             fresh = [item for item in fresh if item is not REMOVE]
-            return [item for item in fresh if item not in items] + items if name == "finalizers" else fresh
+            if name != "finalizers":
+                return fresh
+            present = set(map(as_text, items))
+            return [item for item in fresh if as_text(item) not in present] + items
         added = []
         for patch in patches:
+            check_time()
             merge_key = self._merge_key(patch, keys)
             if merge_key is None:
                 raise RuleError(f"an item of {name} in the patch needs its {keys[0]}, or an anchor")

@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 
 from keyturn.go import SECOND, parse_duration
 from keyturn.go.encoding import as_text, equal
-from keyturn.policy.jmespath import ExpressionError, compile, parse_quantity
-from keyturn.policy.selectors import Verbatim, glob
+from keyturn.policy.jmespath import ExpressionError, check_time, compile, parse_quantity
+from keyturn.policy.selectors import Verbatim, glob, has_wildcard
 
 Comparison: TypeAlias = Callable[[Any, Any], bool]
 _BOUND = r"[-+]?\d+(?:\.\d+)?[A-Za-z]*"
@@ -47,6 +47,7 @@ def fits(value: Any, pattern: Any) -> bool:
 
 
 def _fits_term(value: Any, term: str) -> bool:
+    check_time()
     if found := _RANGE.fullmatch(term):
         low, outside, high = found.groups()
         if outside:
@@ -139,8 +140,14 @@ def _memberships(key: Any, value: Any) -> list[bool] | None:
         if value.lstrip().startswith("["):
             value = _json_or_text(value)
     values = [as_text(each) for each in (value if isinstance(value, list) else [value])]
-    exact = set(values)
-    return [each in exact or any(glob(other, each) or glob(each, other) for other in values) for each in keys]
+    exact, patterns = set(values), list(filter(has_wildcard, values))
+
+    def is_member(item: str) -> bool:
+        if item in exact or any(glob(pattern, item) for pattern in patterns):
+            return True
+        return has_wildcard(item) and any(glob(item, other) for other in values)
+
+    return list(map(is_member, keys))
 
 
 def _json_or_text(text: str) -> Any:

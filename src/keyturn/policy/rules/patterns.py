@@ -8,6 +8,7 @@
 
 from typing import Any, NamedTuple
 
+from keyturn.policy.jmespath import check_time
 from keyturn.policy.rules.operators import fits
 from keyturn.policy.selectors import glob, has_wildcard
 from keyturn.policy.variables import (
@@ -35,6 +36,7 @@ class Mismatch(NamedTuple):
 
 def match_pattern(pattern: Tree, value: Any, scope: VariableScope, path: str = "/") -> Mismatch | None:
     """Return the first place where the value does not match, or None if it matches."""
+    check_time()
     if isinstance(pattern, Interpolation):
         pattern = from_data(pattern.to_compare(scope.with_current(value)))
     if isinstance(pattern, MapTree):

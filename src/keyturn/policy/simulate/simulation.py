@@ -1,7 +1,8 @@
 """Running every stage of the policies over a list of documents, in the order that a cluster would."""
 
+import time
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from keyturn.errors import InputError, Location
@@ -47,6 +48,7 @@ def apply_policies(
     cluster: Cluster | None = None,
     hidden: Collection[Value] = (),
     live: bool = False,
+    clock: Callable[[], int] = time.time_ns,
 ) -> SimulationResult:
     """Mutate, generate until nothing is new, patch targets among the documents, and validate, each as a CREATE.
 
@@ -54,9 +56,9 @@ def apply_policies(
     values that placeholders resolved to, so that no message shows one from a field that is otherwise public.
 
     With `live`, the result is to be written to `cluster`. Random text and times then stay as they are there, and what
-    a rule without `synchronize` would make is left out if it exists.
+    a rule without `synchronize` would make is left out if it exists. `clock` gives the time in nanoseconds.
     """
-    stabilizer, hidden_values = Stabilizer(policies, cluster if live else None), HiddenValues(hidden)
+    stabilizer, hidden_values = Stabilizer(policies, cluster if live else None, clock), HiddenValues(hidden)
 
     def live_version(document: Document) -> Object | None:
         return stabilizer.live(ObjectId.of(as_stored(document.body, namespace))) if document.varying else None

@@ -1,6 +1,7 @@
 """Splitting a policy's text into literal text and `{{ variables }}`, which may be nested."""
 
 import re
+from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
 from keyturn.errors import InputError
@@ -31,9 +32,9 @@ def parse_variables(text: str) -> list[Part]:
     index = 0
     known: dict[int, ParsedVariable | None] = {}
     while found := _OPENING.search(text, index):
-        _append(parts, text[index : found.start()])
+        parts.append(text[index : found.start()])
         if found[0] != "{{":
-            _append(parts, found[0][1:])
+            parts.append(found[0][1:])
             index = found.end()
             continue
         variable = _variable(text, found.start(), 1, known)
@@ -41,14 +42,14 @@ def parse_variables(text: str) -> list[Part]:
             raise InputError("a {{ or a quote inside it is not closed; write \\{{ for literal braces")
         parts.append(variable)
         index = found.start() + len(variable.source)
-    _append(parts, text[index:])
-    return parts
+    return _joined([*parts, text[index:]])
 
 
 def _variable(text: str, start: int, nesting: int, known: dict[int, ParsedVariable | None]) -> ParsedVariable | None:
     """Return the variable that opens at `start`, or None if it never closes.
 
-    `known` remembers each answer, which keeps the time quadratic at worst.
+    `known` remembers each answer. Each `{{` that never closes nests all later ones one level deeper, so the limit on
+    nesting also limits how often the text is read.
     """
     if nesting > MAX_NESTING:
         raise InputError(f"variables are nested deeper than the limit of {MAX_NESTING}")
@@ -80,16 +81,18 @@ def _scan(text: str, start: int, nesting: int, known: dict[int, ParsedVariable |
         elif piece in _QUOTES:
             quote = piece
         elif not depth and text.startswith("}}", index):
-            return ParsedVariable(tuple(parts), text[start : index + 2])
+            return ParsedVariable(tuple(_joined(parts)), text[start : index + 2])
         else:
             depth += {"{": 1, "}": -1 if depth else 0}.get(piece, 0)
-        _append(parts, piece)
+        parts.append(piece)
         index += len(piece)
     return None
 
 
-def _append(parts: list[Part], text: str) -> None:
-    if parts and isinstance(parts[-1], str):
-        parts[-1] += text
-    elif text:
-        parts.append(text)
+def _joined(parts: list[Part]) -> list[Part]:
+    """Return the parts with neighbouring texts joined into one, and without empty ones."""
+    joined: list[Part] = []
+    for is_text, group in groupby(parts, lambda part: isinstance(part, str)):
+        run = list(group)
+        joined += ["".join(map(str, run))] if is_text else run
+    return [part for part in joined if part != ""]

@@ -12,7 +12,7 @@ from typing import Any
 from keyturn.errors import InputError
 from keyturn.go.encoding import as_text
 from keyturn.policy import jmespath
-from keyturn.policy.jmespath import MAX_SIZE, TOO_LARGE, ExpressionError, UnknownKeyError, size_of
+from keyturn.policy.jmespath import MAX_SIZE, TOO_LARGE, ExpressionError, ExpressionLimitError, UnknownKeyError, size_of
 from keyturn.policy.results import RuleError
 from keyturn.policy.syntax import PolicyNode
 from keyturn.policy.variables.braces import ParsedVariable, Part
@@ -20,8 +20,11 @@ from keyturn.policy.variables.scope import VariableScope
 
 # Stands in the text of an expression for each variable that is nested in it.
 _HOLE = "\0"
-_TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`(?:\\.|[^`\\])*`|[\w\x00]+""", re.DOTALL)
-_JSON_TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|\x00')
+# A quoted text or a word. A quote that is not closed takes the rest, so that the rest is not searched for each one.
+_TOKEN = re.compile(
+    r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|`(?:\\.|[^`\\])*+`|[\w\x00]+|(?P<unclosed>['"`].*)""", re.DOTALL
+)
+_JSON_TOKEN = re.compile(r'"(?:\\.|[^"\\])*+"?|\x00')
 _WORD = re.compile(r"-?\w+", re.ASCII)
 _UNSUPPORTED = ("request.requestKind", "request.requestResource", "request.options")
 _MAX_SOURCE_LENGTH = 200
@@ -87,7 +90,7 @@ class Query:
                 f"{{{{ {self.source} }}}}: {error.message if named else 'a key is missing'}"
             ) from None
         except InputError as error:
-            is_safe = isinstance(error, ExpressionError) or not self._inner or error.message == TOO_LARGE
+            is_safe = isinstance(error, ExpressionError | ExpressionLimitError) or not self._inner
             problem = error.message if is_safe else "a nested variable does not fit its place; put it in quotes"
             raise RuleError(f"{{{{ {self.source} }}}}: {problem}") from None
 
@@ -95,12 +98,13 @@ class Query:
         """Return the text with a stand-in for each nested variable, to check the rest of the syntax at load."""
 
         def stand_in(token: re.Match[str]) -> str:
-            if _HOLE not in token[0]:
+            if _HOLE not in token[0] or token["unclosed"]:
                 return token[0]
-            before, after = self._text[: token.start()].rstrip(), self._text[token.end() :].lstrip()
-            if token[0] == _HOLE and before.endswith(("[", ":")) and after.startswith(("]", ":")):
+            before, after = _neighbours(token)
+            is_index = token[0] == _HOLE and before in ("[", ":") and after in ("]", ":")
+            if is_index:
                 return "0"
-            return "x" if before.endswith(".") else "x.x" if token[0][0] in "'`" else "x"
+            return "x.x" if before != "." and token[0][0] in "'`" else "x"
 
         return _TOKEN.sub(stand_in, self._text)
 
@@ -126,14 +130,24 @@ class Query:
             if token[0] == "`":
                 inside = token[1:-1].replace("\\`", "`")
                 return _literal(_JSON_TOKEN.sub(lambda each: _in_json(each[0], pasted), inside))
-            text = pasted(token)
-            if self._text[: found.start()].rstrip().endswith("."):
+            text, (before, after) = pasted(token), _neighbours(found)
+            if before == ".":
                 return json.dumps(text)
-            if _WORD.fullmatch(text) and not self._text[found.end() :].lstrip().startswith("("):
+            if _WORD.fullmatch(text) and after != "(":
                 return text
             return _literal(_one_value(text))
 
         return _TOKEN.sub(fill, self._text)
+
+
+def _neighbours(token: re.Match[str]) -> tuple[str, str]:
+    """Return the nearest character on each side of a token that is not white space, or "" where there is none."""
+    text = token.string
+    before, after = (
+        next((text[index] for index in indexes if not text[index].isspace()), "")
+        for indexes in (reversed(range(token.start())), range(token.end(), len(text)))
+    )
+    return before, after
 
 
 def _in_json(token: str, pasted: Any) -> str:

@@ -15,8 +15,10 @@ from keyturn.policy.variables.braces import Part, parse_variables
 from keyturn.policy.variables.queries import Query
 from keyturn.policy.variables.scope import VariableScope
 
-_ANCHOR = re.compile(r"([+<=X^]?)\((.+)\)", re.DOTALL)
-_REFERENCE = re.compile(r"(?<!\\)\$\((<=|>=|[<>!])?(\.\.?/[^ )]*)\)")
+_SIGNS = "+<=X^"
+_ANCHOR = re.compile(rf"([{_SIGNS}]?)\((.+)\)", re.DOTALL)
+_INDEX = re.compile(r"[0-9]{1,9}")
+_REFERENCE = re.compile(r"(?<!\\)\$\((<=|>=|[<>!])?(\.\.?/[^ ()]*+)\)")
 _SPECIAL = re.compile(r"[*?|&]|^\s*[!<>\[]|\d!?-[-+]?\d|^\s|\s$")
 
 
@@ -89,6 +91,7 @@ class TextField(Interpolation):
         super().__init__(parse_field(node, node.text(default)), node, is_text=True)
 
     def render(self, scope: VariableScope) -> str:
+        """Return the text with its variables filled in. Raises RuleError if one cannot be computed."""
         return str(super().render(scope))
 
     def when_empty(self, default: str) -> str:
@@ -203,8 +206,7 @@ def _dereferenced(node: PolicyNode) -> Any:
         steps = [*node.path[: len(node.path) - ups.count("..")], *(step for step in ups if step != "..")]
         value: Any = node.document.body
         for step in steps:
-            entries = value.items() if isinstance(value, dict) else enumerate(value if isinstance(value, list) else ())
-            value = next((child for key, child in entries if str(step) in (str(key), _bare(str(key)))), None)
+            value = _child(value, str(step))
         if value is None or isinstance(value, dict | list):
             raise node.error(f"{found[0]} points at no single value in the policy; write \\$( for literal text")
         return f"{found[1]}{as_text(value)}" if found[1] else value
@@ -214,6 +216,9 @@ def _dereferenced(node: PolicyNode) -> Any:
     return _REFERENCE.sub(lambda found: as_text(target(found)), node.value)
 
 
-def _bare(key: str) -> str:
-    found = _ANCHOR.fullmatch(key)
-    return found[2] if found else key
+def _child(value: Any, step: str) -> Any:
+    """Return the item or the entry that one step of a reference names, or None. The step may leave out an anchor."""
+    if isinstance(value, list):
+        return value[int(step)] if _INDEX.fullmatch(step) and int(step) < len(value) else None
+    spellings = (step, *(f"{sign}({step})" for sign in ("", *_SIGNS)))
+    return next((value[key] for key in spellings if key in value), None) if isinstance(value, dict) else None

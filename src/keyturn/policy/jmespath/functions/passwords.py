@@ -9,13 +9,14 @@ from keyturn.policy.jmespath import replay
 from keyturn.policy.jmespath.errors import ArgumentError
 from keyturn.policy.jmespath.functions.matching import compile_regex
 from keyturn.policy.jmespath.registry import function
+from keyturn.policy.jmespath.time_limit import check_time
 
 # Alternatives, each a sequence of parts: characters to pick from or a group, and how often it repeats.
 _Choices: TypeAlias = list[list[tuple["str | _Choices", range]]]
 
 _TOKEN = re.compile(
     r"(?P<open>\((?:\?(?:P?<\w+>|[-imsU]*:))?(?!\?))|(?P<silent>\(\?[-imsU]*\)|[$^]|\\[AzbB])|(?P<bar>\|)"
-    r"|(?P<atom>\)|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*\]|\\[pPx]\{[^}]*\}|\\x..|\\[pP].|\\[0-7]{1,3}|\\.|.)"
+    r"|(?P<atom>\)|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*+\]|\\[pPx]\{[^}]*\}|\\x..|\\[pP].|\\[0-7]{1,3}|\\.|.)"
     r"(?:(?P<repeat>[*+?]|\{(?P<least>\d+)(?P<comma>,(?P<most>\d*))?\})\??)?",
     re.DOTALL,
 )
@@ -23,6 +24,7 @@ _PRINTABLE = "".join(map(chr, range(32, 127)))
 # The most repeats for *, + and {n,}, as in Kyverno.
 _UNBOUNDED = 4096
 _MAX_STEPS = 100_000
+_MAX_REGEX_LENGTH = 4096
 
 
 @function("random(regex)")
@@ -34,9 +36,12 @@ def random_text(regex: str) -> str:
     """Return new text that matches the regex. Raises ArgumentError for a regex that none can be drawn for."""
     if not regex:
         raise ArgumentError("the regex is empty")
+    if len(regex) > _MAX_REGEX_LENGTH:
+        raise ArgumentError(f"the regex is longer than the limit of {_MAX_REGEX_LENGTH:,} characters")
     pattern = compile_regex(regex)
     pieces = []
     for piece in _draw(_parse(_TOKEN.finditer(regex))):
+        check_time()
         pieces.append(piece)
         if len(pieces) > _MAX_STEPS:
             raise ArgumentError("the regex repeats too much; bound it, as [a-z]{32}")

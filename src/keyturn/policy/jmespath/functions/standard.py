@@ -10,7 +10,7 @@ from keyturn.policy.jmespath.errors import ArgumentError
 from keyturn.policy.jmespath.limits import check_size
 from keyturn.policy.jmespath.registry import NUMBERS, function, number, type_name
 
-_DECIMAL = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_DECIMAL = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?")
 
 function("abs(n: number)")(abs)
 function("ceil(n: number)")(math.ceil)

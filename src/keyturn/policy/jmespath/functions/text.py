@@ -60,8 +60,10 @@ def _split(text: str, separator: str) -> list[str]:
 
 @function("trim(text, characters)")
 def _trim(text: str, characters: str) -> str:
-    seen, cut = runes(text), runes(characters)
-    return text[len(seen) - len(seen.lstrip(cut)) : len(seen.rstrip(cut))]
+    # str.strip would go through all of `characters` for each character that it cuts.
+    cut = set(runes(characters))
+    is_cut = bytes(map(cut.__contains__, runes(text)))
+    return text[is_cut.find(0) : is_cut.rfind(0) + 1]
 
 
 @function("trim_prefix(text, prefix)")
