@@ -28,7 +28,7 @@ _RELEASE_SECONDS = 10
 log = logging.getLogger(__name__)
 
 
-class Lease:
+class LeaseLock:
     """One process's claim to a Lease: `acquire` it, run `keep` beside the work, and `release` it afterwards.
 
     Give it a client of its own, so that renewing never waits behind other calls.

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 
 from keyturn.cluster.client import Client
-from keyturn.cluster.lease import Lease
+from keyturn.cluster.lease import LeaseLock
 from keyturn.delivery import Progress
 from keyturn.kube.refs import Ref
 from keyturn.rotation.journal import journal_ref
@@ -21,7 +21,7 @@ async def exclusively(
     """`work` gets a client that writes only while the lock is held, and is cancelled if it is lost."""
     async with AsyncExitStack() as stack:
         renewing, guarded = [await stack.enter_async_context(client.sibling()) for _ in range(2)]
-        lease = Lease(renewing, secret.namespace, journal_ref(secret).name, SECONDS)
+        lease = LeaseLock(renewing, secret.namespace, journal_ref(secret).name, SECONDS)
         guarded.write_only_while(lease.is_held)
         try:
             await asyncio.wait_for(race(lease.acquire(), _announce(lease, progress)), SECONDS + 8)
@@ -32,7 +32,7 @@ async def exclusively(
             raise Stopped(f"this run lost its lock on {secret.qualified}, and stopped")
 
 
-async def _announce(lease: Lease, progress: Progress) -> None:
+async def _announce(lease: LeaseLock, progress: Progress) -> None:
     """Says once why the run waits, when that is known. It never returns."""
     await asyncio.sleep(2)
     while lease.failure:

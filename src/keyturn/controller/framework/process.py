@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from keyturn.cluster.client import Client
 from keyturn.cluster.connection import Connection
-from keyturn.cluster.lease import Lease
+from keyturn.cluster.lease import LeaseLock
 from keyturn.controller.framework import metrics
 from keyturn.controller.framework.manager import Feature, Manager, ManagerSettings
 from keyturn.controller.framework.probes import serving
@@ -71,7 +71,7 @@ class _Process:
         if not (election := self._settings.election):
             await self._lead(client)
             return
-        lease = Lease(await self._connect(), *election)
+        lease = LeaseLock(await self._connect(), *election)
         self._stack.push_async_callback(lease.release)
         client.write_only_while(lease.is_held)
         while True:
