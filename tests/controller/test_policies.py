@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from keyturn.controller.policies.reconciliation import Reconciliation
+from keyturn.kube.managed_fields import FieldManager
 from keyturn.kube.metadata import created_at, parse_timestamp
 from keyturn.policy.results import ObjectId
 from tests.support.manifests import by_env, config_map, decoded, secret, workload
@@ -72,19 +73,10 @@ def wait_until_older_than_a_new_rule(cluster, name):
     eventually(lambda: time.time() >= created + 2.2)
 
 
-@pytest.mark.parametrize(
-    ("manager", "is_change"),
-    [
-        ("kubectl-edit", True),
-        ("keyturn", True),
-        ("keyturn-sync", True),
-        ("keyturn-sync-lease", True),
-        ("keyturn-generate", True),
-        ("keyturn-tracker", False),
-        ("keyturn-mutate", False),
-    ],
-)
-def test_a_trigger_changes_with_each_write_of_its_contents(manager, is_change):
+@pytest.mark.parametrize("manager", ["kubectl-edit", "keyturn-lookalike", *FieldManager])
+def test_a_trigger_changes_with_each_write_of_its_contents(manager):
+    writes_contents = ("keyturn", "keyturn-sync", "keyturn-sync-lease", "keyturn-generate")
+    is_change = manager in writes_contents or not isinstance(manager, FieldManager)
     created, written = "2026-01-01T00:00:00Z", "2026-01-02T00:00:00Z"
     body = {"metadata": {"creationTimestamp": created, "managedFields": [{"manager": manager, "time": written}]}}
     reconciliation = Reconciliation(tracker=None, limiter=None, trigger=ObjectId.of(body), body=body, read_at=0)
