@@ -17,7 +17,7 @@ from keyturn.manifests import files
 
 _FILE_NAME = "keyturn.toml"
 # tomllib's time and memory grow with the square of a dotted key's parts.
-_LONG_KEY = re.compile(r"""(?:\.[ \t]*+[-\w"']++[ \t]*+){200}""")
+_LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[-\w]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){200}""")
 
 
 class ConfigTable(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -135,6 +135,8 @@ def read_config(path: Path) -> Config:
         # These messages name keys and types, never values.
         message = str(error).replace("Object contains unknown field", "unknown key").replace("`$.", "`")
         raise InputError(message, Location(str(path), _line_of(message, text))) from None
+    except ValueError:
+        raise InputError("not valid TOML: a number has too many digits", Location(str(path))) from None
 
 
 def _line_of(message: str, text: str) -> int | None:
@@ -142,7 +144,7 @@ def _line_of(message: str, text: str) -> int | None:
 
     The text is searched because tomllib keeps no positions.
     """
-    key = re.match(r"unknown key `([^`]+)`", message) or re.search(r"(\w+)(?:\[[^]]*\])*`\Z", message)
+    key = re.match(r"unknown key `([^`]+)`", message) or re.search(r"\b(\w++)(?:\[[^][]*+\])*+`\Z", message)
     if not key:
         return None
     written = re.compile(rf"(?<![\w-]){re.escape(key[1])}\"?\s*[=\].]")

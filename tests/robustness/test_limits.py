@@ -64,9 +64,19 @@ def test_refused_under_a_cap(keyturn, programs, tmp_path, command, kind):
     assert cause in message
 
 
-def test_a_toml_key_of_many_parts(tmp_path):
-    (tmp_path / "keyturn.toml").write_text("a." * 1000 + "a = 1")
-    with pytest.raises(InputError, match="nested too deeply"):
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a." * 1000 + "a = 1", "nested too deeply"),
+        ('"a b".' * 1000 + "a = 1", "nested too deeply"),
+        ("a = " + "1" * 10_000, "too many digits"),
+        (f'[check]\nfail_on = "{"a" * 200_000}"', "fail_on"),
+    ],
+    ids=["dotted key", "quoted key", "number", "word"],
+)
+def test_outsize_toml_is_refused(tmp_path, text, cause):
+    (tmp_path / "keyturn.toml").write_text(text)
+    with pytest.raises(InputError, match=cause):
         read_config(tmp_path / "keyturn.toml")
 
 

@@ -66,3 +66,8 @@ def test_path_validation():
     ]:
         with pytest.raises(InputError, match=cause):
             check_validation(path, {"AVP_PATH_VALIDATION": pattern})
+
+
+@pytest.mark.parametrize(("ending", "is_allowed"), [("x", True), ("y", False)])
+def test_a_pattern_of_many_stars_judges_a_long_path(ending, is_allowed):
+    assert matches("-" * 2000 + ending, ["*-" * 10 + "x"], project=None, namespace=None) is is_allowed

@@ -108,6 +108,7 @@ class _Editor:
     def __init__(self, source: Source) -> None:
         self._text = source.text
         self._is_json = source.is_json
+        self._line_end = "\r\n" if "\r\n" in source.text else "\n"
         self.edits: dict[tuple[int, int], str] = {}
         has_anchors = ("&" in source.text or "<<" in source.text) and _ANCHOR_OR_MERGE.search(source.text)
         self.is_sure = not source.is_json and not has_anchors
@@ -160,7 +161,7 @@ class _Editor:
         # New entries go before the first key, because it is hard to tell where the last value ends.
         first = min((event.start_mark for event in mapping.written_keys.values()), key=lambda mark: mark.index)
         self.is_sure = self.is_sure and first.index == mapping.opening.start_mark.index
-        line_break = ("\r\n" if "\r\n" in self._text else "\n") + " " * first.column
+        line_break = self._line_end + " " * first.column
         self.edits[first.index, first.index] = _block_entries(entries, line_break) + line_break
         return True
 

@@ -77,10 +77,10 @@ class SiteScanner:
             if "<" not in text and not self.finder.may_hold(text):
                 clean.add(text)
                 return
-            place = FieldPlace() if is_key else place_of(body, path) if body else FieldPlace(str(path[-1]))
             if body and not is_key and is_data_section(body, path):
                 text = with_all_keys(text)
             try:
+                place = FieldPlace() if is_key else place_of(body, path) if body else FieldPlace(str(path[-1]))
                 template = self.finder.template(text, place)
                 _last_scan(template)
             except InputError as error:

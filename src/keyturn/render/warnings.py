@@ -60,7 +60,7 @@ def stale_checksums(document: Document, filled: Collection[str]) -> Iterator[tup
 
     `filled` has the names of the Secrets and ConfigMaps that were given values.
     """
-    if document.source and "checksum" not in document.source.text:
+    if (own_text := _own_text(document)) and "checksum" not in own_text:
         return
     fields = [(path, text) for path, text, is_key in strings(document.body) if not is_key]
     checksum = next((path for path, _ in fields if len(path) > 3 and _is_checksum(path)), None)
@@ -74,9 +74,15 @@ def hashed_placeholders(documents: list[Document], written: set[str]) -> Iterato
     hashes = {Encoder.SHA256.write(text) for text in written}
     for document in documents:
         if document.body["kind"] in ("Secret", "ConfigMap") and document.source:
-            for path, text, _ in strings(document.body) if _SHA256.search(document.source.text) else ():
+            own_text = _own_text(document)
+            for path, text, _ in strings(document.body) if not own_text or _SHA256.search(own_text) else ():
                 if not _is_checksum(path) and not hashes.isdisjoint(_SHA256.findall(text)):
                     yield document, path, f"this holds the hash of a placeholder, not of its value; {_AS_CHART}"
+
+
+def _own_text(document: Document) -> str | None:
+    """Return the text to prefilter a document by. An item of a List has none, as its text is that of all the items."""
+    return document.source.text if document.source and not document.prefix else None
 
 
 def _is_checksum(path: FieldPath) -> bool:

@@ -11,7 +11,7 @@ from keyturn.config import PathRules
 from keyturn.errors import InputError
 
 # A single star ends wherever a path's step, a Secret's namespace or a URL's host does.
-_WILDCARDS = {"**": ".*", "*": r"[^/:?#\\]*"}
+_WILDCARDS = {"**": re.compile(".*"), "*": re.compile(r"[^/:?#\\]*")}
 _SPECIAL = re.compile(r"(\*\*?|\{project\}|\{namespace\})")
 # This is longer than any store allows, and bounds the time that a pattern takes to match.
 _MAX_PATH_LENGTH = 2048
@@ -28,11 +28,22 @@ def matches(text: str, patterns: Iterable[str], *, project: str | None, namespac
     names. A pattern that uses a name which is not given matches nothing.
     """
     names = {"{project}": project, "{namespace}": namespace}
-    parts = _WILDCARDS | {variable: re.escape(name) if name else "(?!)" for variable, name in names.items()}
-    return len(text) <= _MAX_PATH_LENGTH and any(
-        re.fullmatch("".join(parts.get(part) or re.escape(part) for part in _SPECIAL.split(pattern)), text)
-        for pattern in patterns
-    )
+    return len(text) <= _MAX_PATH_LENGTH and any(_matches(text, pattern, names) for pattern in patterns)
+
+
+def _matches(text: str, pattern: str, names: Mapping[str, str | None]) -> bool:
+    """Match one pattern. A regular expression would backtrack, at a cost that multiplies with each star."""
+    # These are the positions at which the parts of the pattern so far can end.
+    ends = {0}
+    for part in filter(None, _SPECIAL.split(pattern)):
+        starts, ends = sorted(ends), set()
+        if wildcard := _WILDCARDS.get(part):
+            for start in starts:
+                if start not in ends and (longest := wildcard.match(text, start)):
+                    ends.update(range(start, longest.end() + 1))
+        elif literal := names.get(part, part):
+            ends = {start + len(literal) for start in starts if text.startswith(literal, start)}
+    return len(text) in ends
 
 
 def check_path(path: str, rules: PathRules, *, project: str | None = None, namespace: str | None = None) -> None:

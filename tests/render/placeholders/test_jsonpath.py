@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from keyturn.render.placeholders.jsonpath import compile_template, load
+from keyturn.render.placeholders.jsonpath import compile_template
 from tests.support.placeholders import manifest
 
 
@@ -17,4 +17,4 @@ def test_json_path_agrees_with_kubectl(programs):
     template = "|".join(templates)
     command = ["kubectl", "patch", "--local", "-f-", "--type=merge", "-p{}", f"-ojsonpath={template}"]
     expected = subprocess.check_output(command, input=json.dumps(body), text=True)
-    assert compile_template(template)(load(json.dumps(body))) == expected
+    assert compile_template(template)(json.dumps(body)) == expected

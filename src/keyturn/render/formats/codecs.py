@@ -69,19 +69,22 @@ class Escapes(Codec):
 
     def within(self, text: str, start: int, end: int, find: Callable[[str], Sequence[Hole]]) -> list[Hole]:
         """Decode `text[start:end]`, and return the holes that `find` sees there, at their places in `text`."""
+        if not (holes := find(self._unescaped(text[start:end]))):
+            return []
         # From decoded_ends[n] on, a position in the decoded text lies shifts[n] further on in `text`.
-        parts, decoded_ends, shifts, index = [], [0], [start], start
+        decoded_ends, shifts = [0], [start]
         for match in self.escape.finditer(text, start, end):
-            parts += [text[index : match.start()], self.character(match[0])]
-            index = match.end()
             shifts.append(shifts[-1] + len(match[0]) - 1)
-            decoded_ends.append(index - shifts[-1])
+            decoded_ends.append(match.end() - shifts[-1])
 
         def in_text(position: int) -> int:
             return position + shifts[bisect_right(decoded_ends, position) - 1]
 
-        holes = find("".join([*parts, text[index:end]]))
         return [Hole(in_text(hole.start), in_text(hole.end), EncodedNode(self, hole.node)) for hole in holes]
+
+    def _unescaped(self, text: str) -> str:
+        characters = {escape: self.character(escape) for escape in set(self.escape.findall(text))}
+        return self.escape.sub(lambda match: characters[match[0]], text) if characters else text
 
 
 class JsonString(Escapes):

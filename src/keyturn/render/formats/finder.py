@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Collection
+from functools import cached_property
 
-from keyturn.errors import InputError
 from keyturn.render.formats.codecs import Base64
 from keyturn.render.formats.expansion import with_dollars_escaped
+from keyturn.render.formats.nesting import Nesting
 from keyturn.render.formats.place import FieldPlace
 from keyturn.render.formats.template import BLANK, EncodedNode, Hole, Reference, ReferenceNode, Template, blanked
 from keyturn.render.placeholders.leftovers import may_hold
 from keyturn.render.placeholders.syntax import Span, find_placeholders, parse_placeholder
 
-MAX_LAYERS = 24
 # A text that is shorter has no room for an encoded placeholder or token.
 _SHORTEST_ENCODED = 6
 _BINARY = re.compile(r"[\x00-\x08\udc80-\udcff]")
@@ -31,8 +31,9 @@ class HoleFinder:
         self._tokens = re.compile(pattern) if tokens else None
         self._search_tokens = re.compile(pattern.encode()).search if tokens else None
 
+    @cached_property
     def without_generic(self) -> "HoleFinder":
-        """Return a finder for which `<KEY>` is ordinary text."""
+        """A finder for which `<KEY>` is ordinary text."""
         return HoleFinder(self._names) if self._generic else self
 
     def may_hold(self, text: str) -> bool:
@@ -44,7 +45,7 @@ class HoleFinder:
         if place.encoded:
             # A placeholder that is visible in a base64 field must give base64 itself, which the caller checks.
             return Template(text, self.holes_at(text, self.marks(text)) or self._field_base64(text, place))
-        return Template(text, self.holes(text, place, 0))
+        return Template(text, self.holes(text, place, Nesting.of_field(text)))
 
     def marks(self, text: str) -> list[Span]:
         """Return the placeholders and tokens that are visible in the text, under no encoding, in order."""
@@ -64,23 +65,22 @@ class HoleFinder:
             decoded = Base64().decode(text)
         except ValueError:
             return []
-        holes = self.holes(decoded, FieldPlace(place.name), 1)
+        holes = self.holes(decoded, FieldPlace(place.name), Nesting.of_field(text).deeper())
         return [Hole(0, len(text), EncodedNode(Base64(), Template(decoded, holes)))] if holes else []
 
-    def holes(self, text: str, place: FieldPlace, depth: int) -> list[Hole]:
-        """Return the holes of a text that lies `depth` encodings deep. Raises InputError past MAX_LAYERS."""
+    def holes(self, text: str, place: FieldPlace, nesting: Nesting) -> list[Hole]:
+        """Return the holes of a text within a field. Raises InputError if the field is past the limits of `nesting`."""
         marks = self.marks(text)
         if not marks and (len(text) < _SHORTEST_ENCODED or not self.may_hold(text)):
             return []
-        if depth > MAX_LAYERS:
-            raise InputError(f"text is nested deeper than the limit of {MAX_LAYERS} encodings")
+        nesting.charge(text)
         if marks == [(0, len(text))]:
             holes = self.holes_at(text, marks)
             return with_dollars_escaped(BLANK * len(text), holes, place) if place.expanded_by else holes
         # Most placeholders are a whole field, and a run that has only those need not load the formats.
         from keyturn.render.formats.layers import find_holes
 
-        return find_holes(self, text, marks, place, depth)
+        return find_holes(self, text, marks, place, nesting)
 
 
 def _reference(written: str) -> Reference:

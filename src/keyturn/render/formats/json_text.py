@@ -6,13 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from keyturn.render.formats.codecs import JSON_STRING, require_text
+from keyturn.render.formats.place import KEY_ENDING
 from keyturn.render.formats.template import BLANK, Codec, EncodedNode, FillContext, Hole, Piece
 from keyturn.render.formats.yaml_text import CREDENTIAL
 from keyturn.render.placeholders import jsonpath
 from keyturn.values.encodings import Encoder
 
-# A string, with the colon that makes it a key, or else a hole that stands outside any string.
-_TOKEN = re.compile(rf'"((?:[^"\\]++|\\.)*+)"(\s*+:)?|({BLANK}++)')
+# A string, with the colon that makes it a key, or else a hole that stands outside any string. A string that is
+# never closed matches too, or else each escaped quote in it would start another scan to the end of the text.
+_TOKEN = re.compile(rf'"((?:[^"\\]++|\\.)*+)"?(\s*+:)?|({BLANK}++)')
 
 
 @dataclass(frozen=True)
@@ -60,5 +62,5 @@ def json_holes(text: str, masked: str, find: Callable[[str, str], list[Hole]]) -
         else:
             name = "" if colon else key
             holes += JSON_STRING.within(text, start, end, lambda decoded: find(decoded, name))  # noqa: B023
-            key = string if colon else key
+            key = string[-KEY_ENDING:] if colon else key
     return holes

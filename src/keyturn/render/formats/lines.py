@@ -7,7 +7,7 @@ syntax there. docs/placeholders.md lists the formats and those characters.
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -49,7 +49,8 @@ _LIBPQ = re.compile(rf"\s*+(?:(?:{_LIBPQ_KEYS}) *= *(?:'(?:[^'\\]|\\.)*+'|[^\s';
 _XML = re.compile(r"\s*<[?!A-Za-z].*(?:</[\w:.-]+|/)>\s*", re.DOTALL)
 _NOT_ESCAPED_IN_XML = re.compile(r"<!\[CDATA\[.*?(?:\]\]>|\Z)|<(script|style)\b.*?(?:</\1|\Z)", re.DOTALL | re.I)
 _SHEBANG = re.compile(r"#!\S*(?:/|env )(?:ba|da|a|z|k)?sh\b")
-_QUOTED = re.compile(r'''""".*?"""|"(?:[^"\\\n]|\\.)*+"|(?<![A-Za-z0-9]{2})'[^'\n]*+\'''', re.DOTALL)
+_IN_SINGLE_QUOTES = re.compile(r"(?<![A-Za-z0-9]{2})'[^'\n]*+'")
+_QUOTED = re.compile(rf'""".*?"""|"(?:[^"\\\n]|\\.)*+(?:"|(?P<unclosed>))|{_IN_SINGLE_QUOTES.pattern}', re.DOTALL)
 _SENTENCE = re.compile(rf"\s*+(?:[A-Z][a-z]*+|{BLANK}++)[,:]? [^=\s]++ [^=]*+(?<!;)|[^=\s]*+ [^=]*+(?<=[.!?])")
 _HEADER = re.compile(r"(?:[A-Z][A-Za-z]*(?:-[A-Za-z]+)+|x-[-a-z]+|[Aa]uthorization|[Cc]ookie): ")
 _YAML_LIKE = re.compile(r"\s*(?:- |[\w.\"-]+: )")
@@ -147,7 +148,7 @@ def chooser(masked: str, place: FieldPlace) -> Chooser:
         in_shell = shell_codecs(masked)
         return lambda start, _: in_shell(start)
     if _XML.fullmatch(masked):
-        unescaped = _Spans(_NOT_ESCAPED_IN_XML, masked)
+        unescaped = _Spans(_NOT_ESCAPED_IN_XML.finditer(masked))
         return lambda start, _: [_UNESCAPED_MARKUP if unescaped.around(start) else ENTITIES]
     if place.name.endswith("pgpass"):
         return lambda *_: [_Backslashes(Encoder.PGPASS)]
@@ -157,10 +158,10 @@ def chooser(masked: str, place: FieldPlace) -> Chooser:
 
 
 class _Spans:
-    """The matches of a pattern in a text, looked up by position."""
+    """Matches that are in order and do not overlap, looked up by position."""
 
-    def __init__(self, pattern: re.Pattern[str], text: str) -> None:
-        self._matches = list(pattern.finditer(text))
+    def __init__(self, matches: Iterable[re.Match[str]]) -> None:
+        self._matches = list(matches)
         self._starts = [match.start() for match in self._matches]
 
     def around(self, position: int) -> re.Match[str] | None:
@@ -168,8 +169,18 @@ class _Spans:
         return self._matches[index] if index >= 0 and position < self._matches[index].end() else None
 
 
+def _quotations(masked: str) -> Iterator[re.Match[str]]:
+    """Yield the stretches of a text that are between quotes, in order."""
+    for match in _QUOTED.finditer(masked):
+        if match["unclosed"] is None:
+            yield match
+        else:
+            # No double quote in this stretch is closed either, and to try each would take quadratic time.
+            yield from _IN_SINGLE_QUOTES.finditer(masked, *match.span())
+
+
 def _libpq(masked: str) -> Chooser:
-    quoted = _Spans(re.compile(r"'(?:[^'\\]|\\.)*+'"), masked)
+    quoted = _Spans(re.finditer(r"'(?:[^'\\]|\\.)*+'", masked))
 
     def codecs(start: int, end: int) -> list[Codec]:
         if quoted.around(start):
@@ -186,8 +197,8 @@ class _Lines:
     def __init__(self, masked: str, place: FieldPlace) -> None:
         self._masked = masked
         self._extension = place.extension
-        self._lines = _Spans(re.compile(r"[^\r\n]+"), masked)
-        self._quoted = _Spans(_QUOTED, masked)
+        self._lines = _Spans(re.finditer(r"[^\r\n]+", masked))
+        self._quoted = _Spans(_quotations(masked))
         self._is_file = "\n" in masked or self._extension in _CONFIGURATION
         self._by_line: dict[int, list[Codec]] = {}
 

@@ -5,16 +5,24 @@ environment. A value must be written differently in each.
 """
 
 import re
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
+from keyturn.errors import InputError
 from keyturn.kube.data import DATA_FIELDS, is_base64_field
 from keyturn.kube.objects import FieldPath, Object
 
 # The name of a place whose text Argo CD gives to `helm --set`.
 HELM_PARAMETER = "--set"
+# Only the end of a key says anything about the text under it. One key can be above any number of strings, so no more
+# than this many of its last characters are kept.
+KEY_ENDING = 256
+# A command's words are searched for a shell each time that one looks like `-c`, so their number is limited.
+_MAX_WORDS = 1000
 _CONTAINERS = ("containers", "initContainers", "ephemeralContainers")
-_SHELL = re.compile(r"(?:.*/)?(?:ba|da|a|z|k)?sh")
-_RUNS_NEXT = re.compile(r"-[a-z]*c[a-z]*")
+_SHELLS = {"sh", "bash", "dash", "ash", "zsh", "ksh"}
+_SHELL_OPTION = re.compile(r"--|-[eux]+")
+_RUNS_NEXT = re.compile(r"-[abd-z]*+c[a-z]*")
 
 
 class FieldPlace(NamedTuple):
@@ -41,7 +49,7 @@ class FieldPlace(NamedTuple):
 
 
 def place_of(body: Object, path: FieldPath) -> FieldPlace:
-    """Return the place of the field at `path` in an object."""
+    """Return the place of the field at `path` in an object. Raises InputError if its command is far too long."""
     name = path[-1] if isinstance(path[-1], str) else ""
     match path:
         case (str(section), _) if is_base64_field(body["kind"], section):
@@ -94,10 +102,13 @@ def _is_script(body: Object, path: FieldPath) -> bool:
     holder: Any = body
     for step in path[:-2]:
         holder = holder[step]
-    before = holder[path[-2]][: path[-1]]
-    if path[-2] == "args" and isinstance(holder.get("command"), list):
-        before = holder["command"] + before
-    words = [str(word) for word in before]
-    while words and re.fullmatch(r"--|-[eux]+", words[-1]):
-        words.pop()
-    return bool(words and _RUNS_NEXT.fullmatch(words[-1])) and any(map(_SHELL.fullmatch, words))
+    items = holder[path[-2]]
+    command = holder["command"] if path[-2] == "args" and isinstance(holder.get("command"), list) else []
+    position = int(path[-1])
+    backwards = map(str, chain((items[index] for index in reversed(range(position))), reversed(command)))
+    flag = next((word for word in backwards if not _SHELL_OPTION.fullmatch(word)), "")
+    if not _RUNS_NEXT.fullmatch(flag):
+        return False
+    if len(command) + position > _MAX_WORDS:
+        raise InputError(f"a command has more than {_MAX_WORDS} words before one that may be a script")
+    return any(word.rpartition("/")[2] in _SHELLS for word in backwards)

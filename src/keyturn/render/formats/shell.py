@@ -5,6 +5,7 @@ real shell could tell, a value is accepted only if it has no character that is s
 """
 
 import re
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from keyturn.values.encodings import Encoder
 
 _TOKEN = re.compile(
     r"""(?P<comment>(?<![^\s;])\#[^\n]*+)|(?P<unsure>\$'(?:[^'\\]|\\.)*+'|`[^`]*+`|\$\{[^}]*+\}|\\.)"""
-    r"""|(?P<single>'[^']*+')|(?P<double>"(?:[^"\\]|\\.)*+")|(?P<unclosed>["'`])"""
+    r"""|(?P<single>'[^']*+')|(?P<double>"(?:[^"\\]|\\.)*+")|(?P<unclosed>["'`]|\$\{)"""
     r"""|(?<!<)<<-?[ \t]*(?P<quote>["'\\]?)(?P<word>\w+)["']?|(?P<newline>\n)""",
     re.DOTALL,
 )
@@ -58,7 +59,7 @@ def shell_codecs(masked: str) -> Callable[[int], list[Codec]]:
         kind_at[start:end] = [len(kinds)] * (end - start)
         kinds.append(list(codecs))
 
-    index, heredocs = 0, []
+    index, heredocs = 0, deque[str]()
     while match := _TOKEN.search(masked, index):
         start, index = match.span()
         text = match[0]
@@ -72,7 +73,7 @@ def shell_codecs(masked: str) -> Callable[[int], list[Codec]]:
             heredocs.append(match["word"])
         elif match["newline"]:
             while heredocs:
-                last = re.compile(rf"^\t*{heredocs.pop(0)}\r?$", re.MULTILINE).search(masked, index)
+                last = re.compile(rf"^\t*{heredocs.popleft()}\r?$", re.MULTILINE).search(masked, index)
                 end = last.end() if last else len(masked)
                 mark(index, end, _HEREDOC)
                 index = end

@@ -26,6 +26,8 @@ Readings: TypeAlias = list[tuple[Reference, str]]
 BLANK = "\U0010fffd"
 # When a text is read back, at most this many places are tried as the end of one hole.
 _MAX_TRIES = 200
+# No nesting of encodings that charts use makes a text more than this many times longer.
+_MAX_GROWTH = 32
 
 
 class FillContext(NamedTuple):
@@ -206,7 +208,7 @@ class Template:
                     raise ValueError
                 found = hole.node.read(actual[index:end], context)
             else:
-                end, found = _read_up_to(hole.node, literal, actual, index, context)
+                end, found = _read_up_to(hole, literal, actual, index, context)
             readings += found
             index = end + len(literal)
         if index != len(actual):
@@ -236,28 +238,29 @@ def blanked(text: str, spans: Sequence[tuple[int, int] | Hole]) -> str:
     return "".join([*parts, text[index:]])
 
 
-def _read_up_to(
-    node: TemplateNode, literal: str, actual: str, index: int, context: FillContext
-) -> tuple[int, Readings]:
+def _read_up_to(hole: Hole, literal: str, actual: str, index: int, context: FillContext) -> tuple[int, Readings]:
     """Read a hole that starts at `index` and is followed by `literal`, and return its end and its readings.
 
     A value may itself hold the text that follows it, so each place where that text occurs is tried. The first that
     gives the expected values wins, or else the first that can be read at all.
     """
     first = None
+    values_length = sum(len(context.look_up(reference)) for reference in hole.node.references())
+    furthest = index + _MAX_GROWTH * (hole.end - hole.start + values_length) + len(literal)
     end = actual.find(literal, index)
     for _ in range(_MAX_TRIES):
         if end < 0:
             break
         try:
-            readings = node.read(actual[index:end], context)
+            readings = hole.node.read(actual[index:end], context)
         except ValueError:
             pass
         else:
             if all(text == _text(context, reference) for reference, text in readings):
                 return end, readings
             first = first or (end, readings)
-        end = actual.find(literal, end + 1)
+        # Further on, the expected values cannot end. A search there is of use only while nothing has been read.
+        end = actual.find(literal, end + 1, furthest if first else None)
     if first is None:
         raise ValueError
     return first

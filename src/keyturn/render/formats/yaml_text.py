@@ -14,6 +14,7 @@ import yaml
 from keyturn.manifests.scalars import UNPRINTABLE, escape_unprintable, read_plain
 from keyturn.manifests.splice import PROPERTIES, requoted
 from keyturn.render.formats.codecs import report_if_escaped, require_text
+from keyturn.render.formats.place import KEY_ENDING
 from keyturn.render.formats.template import (
     BLANK,
     FillContext,
@@ -33,12 +34,13 @@ from keyturn.values.encodings import Encoder, indented
 SAME = r"0|-?[1-9][0-9]{0,14}|-?(?:0|[1-9][0-9]{0,6})\.[0-9]{0,6}[1-9]|true|false"
 # Some YAML parsers take these scalars for something other than a string, and print them back differently.
 RETYPED = (
-    rf"(?!(?:{SAME})\Z)(?:[-+]?(?:[0-9_]*\.?[0-9_]*(?:[eE][-+]?[0-9]+)?|0[xXoObB][-+]?[0-9a-fA-F_]+"
+    rf"(?!(?:{SAME})\Z)(?:[-+]?(?:[0-9_]*+\.?[0-9_]*+(?:[eE][-+]?[0-9]+)?|0[xXoObB][-+]?[0-9a-fA-F_]+"
     r"|[0-9][0-9_]*(?::[0-5]?[0-9])+(?:\.[0-9_]*)?)|[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}(?:[Tt \t].*)?"
     r"|(?i:y|n|yes|no|on|off|true|false|null|[-+]?\.inf|\.nan)|~|=|<<)"
 )
 # Under a key with one of these endings a value is a string, even if it looks like a number.
 CREDENTIAL = re.compile(r"(?i)(?:pass(?:word|wd|phrase)?|pwd?|secret|token|key|user(?:name)?|login|auth)\Z")
+_FLOW_COLLECTION = re.compile(r"\[.+\]|\{.[^:\n]*+:.+\}")
 _SAFE_ANYWHERE = re.compile(r"[\w/][-\w./+=@]*")
 # Sentences and HTTP headers also begin with a word and a colon.
 _LIKELY_KEY = re.compile(rf"(?![A-Z][a-z]|[A-Zx]-|(?:authorization|cookie)\Z)[-\w./{BLANK}]+|<<")
@@ -104,7 +106,7 @@ class _Scalar:
                 raise refusal(
                     piece, "YAML, where it may be text or a part of the document (`| indent 0` says the latter)"
                 )
-            if not piece.as_is and not CREDENTIAL.search(self.key) and re.fullmatch(r"\[.+\]|\{.+:.+\}", meant):
+            if not piece.as_is and not CREDENTIAL.search(self.key) and _FLOW_COLLECTION.fullmatch(meant):
                 context.on_ambiguity(
                     f"the value of {piece.name} looks like a list or a mapping; "
                     "add `| yamlParse` if it is one, or put the placeholder in quotes if it is a string"
@@ -190,7 +192,7 @@ def yaml_holes(
                 levels.append(_Level(event, key=level.key))
             elif isinstance(event, yaml.ScalarEvent):
                 holes += _scalar_holes(text, masked, event, level, None if is_key else level.key, find)
-                level.key = event.value if is_key else level.key
+                level.key = event.value[-KEY_ENDING:] if is_key else level.key
     return holes
 
 
@@ -222,14 +224,14 @@ def _scalar_holes(
         return []
     parent = level.event.start_mark.column if level.event else 0
     column = event.start_mark.column
-    begins_line = not masked[start - column : start].strip()
     in_flow = bool(level.event and level.event.flow_style)
+    begins_block_line = not in_flow and not masked[start - column : start].strip()
     scalar = _Scalar(
         text[start:end],
         Template(meant, holes),
         style,
         0 if in_flow else parent,
-        column if begins_line and not in_flow else None,
+        column if begins_block_line else None,
         in_flow,
         key,
     )

@@ -67,7 +67,7 @@ def _classify(argument: str, helm: HelmOptions) -> Input:
         if path.name in ("Chart.yaml", *KUSTOMIZATIONS):
             return Input("chart" if path.name == "Chart.yaml" else "kustomization", str(path.parent))
         return Input("chart" if argument.lower().endswith((".tgz", ".tar.gz")) else "files", argument)
-    is_remote = argument.startswith("oci://") or re.fullmatch(r"https?://.*\.tgz(?:\?.*)?", argument)
+    is_remote = argument.startswith("oci://") or re.fullmatch(r"(?s)https?://.*\.tgz(?:\?.*)?", argument)
     is_in_repository = (
         _REPOSITORY_AND_CHART.fullmatch(argument) and not path.parent.exists() and shutil.which(helm.program)
     )

@@ -8,8 +8,10 @@ import hashlib
 import json
 import re
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,7 @@ from keyturn.render.resolve import Resolver
 
 # Kustomize replaces these characters of a hash, so that it spells no word.
 _SUFFIX_LETTERS = str.maketrans("013ae", "ghkmt")
+_SUFFIX = re.compile(r"-([a-z0-9]{10})")
 # Go's JSON encoder escapes these characters, and Python's does not.
 _GO_ESCAPES = re.compile("[<>&\u2028\u2029]")
 # The fields that name YAML files and further kustomizations.
@@ -100,29 +103,33 @@ def _with_real_suffixes(before: list[Document], after: list[Document]) -> list[D
     if not names:
         return after
     # One name can be generated in several namespaces. An object then refers to the one in its own.
-    in_any_namespace = {old: new for (_, old), new in names.items()}
-    renamed = []
-    for old, new in zip(before, after, strict=True):
-        visible_names = in_any_namespace | {
-            name: to for (namespace, name), to in names.items() if namespace == _namespace(old)
-        }
-        renamed.append(replace(new, body=_with_names(new.body, visible_names)))
-    return renamed
+    by_suffix: dict[str, dict[str, str]] = {}
+    for (_, old_name), new_name in names.items():
+        by_suffix.setdefault(old_name.rpartition("-")[2], {})[old_name] = new_name
+
+    def renamed(namespace: str | None, text: str) -> str:
+        # `replacements` can put a name amid other text.
+        for suffix in dict.fromkeys(_SUFFIX.findall(text)):
+            for old_name, elsewhere in by_suffix.get(suffix, {}).items():
+                text = text.replace(old_name, names.get((namespace, old_name), elsewhere))
+        return text
+
+    return [
+        replace(new, body=_with_strings(new.body, partial(renamed, _namespace(old))))
+        for old, new in zip(before, after, strict=True)
+    ]
 
 
 def _namespace(document: Document) -> str | None:
     return (document.body.get("metadata") or {}).get("namespace")
 
 
-def _with_names(node: Any, names: dict[str, str]) -> Any:
+def _with_strings(node: Any, change: Callable[[str], str]) -> Any:
     if isinstance(node, dict):
-        return {key: _with_names(child, names) for key, child in node.items()}
+        return {key: _with_strings(child, change) for key, child in node.items()}
     if isinstance(node, list):
-        return [_with_names(child, names) for child in node]
-    # `replacements` can put a name amid other text.
-    for old, new in names.items() if isinstance(node, str) else ():
-        node = node.replace(old, new)
-    return node
+        return [_with_strings(child, change) for child in node]
+    return change(node) if isinstance(node, str) else node
 
 
 def _hash_suffix(body: Object) -> str:

@@ -33,7 +33,8 @@ _GENERATOR_MESSAGES = (
     KnownMessage(r"literal sources? ", "one of a generator's literals is not KEY=VALUE"),
     # Whoever takes `files` for `literals` writes a password in place of FILE, so only the key is named.
     KnownMessage(
-        r"file sources: \[(?:.* )?([\w.-]+)=(?:\.*/)*(\S+?)(?: .*)?\]: evalsymlink failure on '.*/\2' ",
+        r"\A(?>(?s:.*?)file sources: \[)(?:.* )?([\w.-]++)=(?:\.*/)*+(\S+?)(?= |\]: )"
+        r"(?>.*?\]: evalsymlink failure on ').*/\2' ",
         r"the file that a generator names for its key \1 does not exist",
     ),
     # The key is not named: each line of a value that spans several lines of an env file becomes a key.
@@ -46,7 +47,7 @@ _CHART_MESSAGES = (
     KnownMessage(r"must specify --enable-helm", "it inflates a chart, which needs --enable-helm"),
     KnownMessage(rf"no repo specified for pull, no chart found at '({PATH})'", r"there is no chart at \1"),
     KnownMessage(
-        r"(?s)[ (]([\w./-]+/templates/[\w./-]+(?::\d+)?).*unable to run: '", r"Helm failed on a chart's template \1"
+        r"(?s)[ (]((?>[\w./-]+/templates/[\w./-]+(?::\d+)?)).*unable to run: '", r"Helm failed on a chart's template \1"
     ),
     KnownMessage(r"unable to run: '", "Helm could not fetch or render a chart"),
 )

@@ -1,5 +1,6 @@
 """Reads argocd-vault-plugin's annotations, which say how the placeholders of one object are resolved."""
 
+from collections import ChainMap
 from typing import NamedTuple
 
 from keyturn import go
@@ -22,7 +23,7 @@ class AvpSettings(NamedTuple):
 
 def avp_settings(body: Object, enclosing: Object | None = None) -> AvpSettings:
     """Return the settings of an object. An item of a List takes those that it lacks from the `enclosing` List."""
-    notes = {**annotations(enclosing), **annotations(body)} if enclosing else annotations(body)
+    notes = ChainMap(annotations(body), annotations(enclosing)) if enclosing else annotations(body)
 
     def setting(name: str) -> str:
         return str(notes.get(PREFIX + name) or "").strip()
@@ -30,7 +31,7 @@ def avp_settings(body: Object, enclosing: Object | None = None) -> AvpSettings:
     # The controller resolves a SecretSync's placeholders. Here, the values would land in an object that is not secret.
     if body.get("kind") == "SecretSync" and str(body.get("apiVersion")).startswith("keyturn.dev/"):
         return AvpSettings(ignore=True)
-    if not any(name.startswith(PREFIX) for name in notes):
+    if not enclosing and not any(name.startswith(PREFIX) for name in notes):
         return AvpSettings()
     return AvpSettings(
         setting("path") if f"{PREFIX}path" in notes else None,

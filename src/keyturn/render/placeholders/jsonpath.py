@@ -10,7 +10,13 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
-_Step: TypeAlias = Callable[[Any], Iterator[Any]]
+_Step: TypeAlias = Callable[[Any, "_Work"], Iterator[Any]]
+
+# Each `..`, union and range multiplies the items that the next one works on, so a short template can ask for endless
+# work. A run may handle this many items, and write this many characters, for each character of the template and the
+# JSON. A short JSON text counts as _SHORT_TEXT characters.
+_WORK_PER_CHARACTER = 20
+_SHORT_TEXT = 1000
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _PART = re.compile(rf"\{{((?:{_QUOTED}|[^{{}}'\"])*+)\}}|[^{{]+")
@@ -30,6 +36,18 @@ class JsonNumber(str):
     """A number that is kept as the digits that it was stored with, so that none is lost to rounding."""
 
     __slots__ = ()
+
+
+class _Work:
+    """What one run of a template may still do."""
+
+    def __init__(self, size: int) -> None:
+        self._left = _WORK_PER_CHARACTER * size
+
+    def spend(self, amount: int) -> None:
+        self._left -= amount
+        if self._left < 0:
+            raise ValueError("the template selects the same parts of the value too many times")
 
 
 class _Range(NamedTuple):
@@ -60,8 +78,8 @@ def dump(data: Any) -> str:
     return data if isinstance(data, JsonNumber) else json.dumps(data, ensure_ascii=False).translate(_GO_ESCAPES)
 
 
-def compile_template(template: str) -> Callable[[Any], str]:
-    """Return a function that runs the template on data from `load`. Both raise ValueError if they fail."""
+def compile_template(template: str) -> Callable[[str], str]:
+    """Return a function that runs the template on a JSON text. Both raise ValueError if they fail."""
     bodies: list[list[Any]] = [[]]
     for match in _matches(_PART, template):
         action = (match[1] or "").strip()
@@ -80,26 +98,38 @@ def compile_template(template: str) -> Callable[[Any], str]:
         raise ValueError("the template needs braces, as in {.password}")
     if len(bodies) > 1:
         raise ValueError("a {range} has no {end}")
-    return lambda data: "".join(_run(bodies[0], data))
+    return lambda text: "".join(_run(bodies[0], load(text), _Work(len(template) + max(len(text), _SHORT_TEXT))))
 
 
-def _run(body: list[Any], data: Any) -> Iterator[str]:
+def _run(body: list[Any], data: Any, work: _Work) -> Iterator[str]:
     for part in body:
         if isinstance(part, str):
+            work.spend(1 + len(part))
             yield part
         elif isinstance(part, _Range):
-            for item in _select(part.steps, data):
-                yield from _run(part.body, item)
-        elif found := _select(part, data):
-            yield " ".join(item if isinstance(item, str) else dump(item) for item in found)
+            for item in _select(part.steps, data, work):
+                yield from _run(part.body, item, work)
+        elif found := _select(part, data, work):
+            yield " ".join(_printed(item, work) for item in found)
         else:
             raise ValueError("the template matches nothing in the value")
 
 
-def _select(steps: list[_Step], data: Any) -> list[Any]:
+def _printed(item: Any, work: _Work) -> str:
+    text = item if isinstance(item, str) else dump(item)
+    work.spend(len(text))
+    return text
+
+
+def _select(steps: list[_Step], data: Any, work: _Work) -> list[Any]:
+    work.spend(1 + len(steps))
     found = [data]
     for step in steps:
-        found = [child for item in found for child in step(item)]
+        parents, found = found, []
+        for parent in parents:
+            for child in step(parent, work):
+                work.spend(1)
+                found.append(child)
     return found
 
 
@@ -127,23 +157,28 @@ def _steps(expression: str) -> list[_Step]:
     return steps
 
 
-def _children(data: Any) -> Iterator[Any]:
+def _children(data: Any, _work: _Work) -> Iterator[Any]:
     return iter(data.values() if isinstance(data, dict) else data if isinstance(data, list) else ())
 
 
-def _descendants(data: Any) -> Iterator[Any]:
+def _descendants(data: Any, work: _Work) -> Iterator[Any]:
     if isinstance(data, dict | list):
         yield data
-        for child in _children(data):
-            yield from _descendants(child)
+        work.spend(len(data))
+        for child in _children(data, work):
+            yield from _descendants(child, work)
 
 
 def _member(name: str) -> _Step:
-    return lambda data: iter([data[name]] if isinstance(data, dict) and name in data else ())
+    return lambda data, _work: iter([data[name]] if isinstance(data, dict) and name in data else ())
 
 
 def _union(steps: list[_Step]) -> _Step:
-    return lambda data: (item for step in steps for item in step(data))
+    def select(data: Any, work: _Work) -> Iterator[Any]:
+        work.spend(len(steps))
+        return (item for step in steps for item in step(data, work))
+
+    return select
 
 
 def _subscript(text: str) -> _Step:
@@ -157,7 +192,7 @@ def _subscript(text: str) -> _Step:
         part = slice(*(int(bound) if bound else None for bound in match.groups()))
     else:
         raise ValueError(_INVALID)
-    return lambda data: iter(data[part] if isinstance(data, list) else ())
+    return lambda data, _work: iter(data[part] if isinstance(data, list) else ())
 
 
 def _filter(condition: str) -> _Step:
@@ -165,28 +200,28 @@ def _filter(condition: str) -> _Step:
     left = _steps(match[1] if match else condition)
     right = _operand(match[3].strip()) if match else None
 
-    def holds(item: Any) -> bool:
-        found = _select(left, item)
+    def holds(item: Any, work: _Work) -> bool:
+        found = _select(left, item, work)
         if not match or not right:
             return bool(found)
-        pairs = ((_comparable(one), _comparable(other)) for one in found for other in right(item))
+        pairs = ((_comparable(one), _comparable(other)) for one in found for other in right(item, work))
         try:
             return any(_OPERATORS[match[2]](*pair) for pair in pairs)
         except TypeError:
             raise ValueError("a filter compares values of different types") from None
 
-    return lambda data: filter(holds, _children(data))
+    return lambda data, work: (item for item in _children(data, work) if holds(item, work))
 
 
-def _operand(text: str) -> Callable[[Any], list[Any]]:
+def _operand(text: str) -> Callable[[Any, _Work], list[Any]]:
     if text.startswith(("@", ".")):
         steps = _steps(text)
-        return lambda item: _select(steps, item)
+        return lambda item, work: _select(steps, item, work)
     try:
         constant = _unquoted(text) if re.fullmatch(_QUOTED, text) else load(text)
     except ValueError:
         raise ValueError(_INVALID) from None
-    return lambda _item: [constant]
+    return lambda _item, _work: [constant]
 
 
 def _comparable(item: Any) -> Any:

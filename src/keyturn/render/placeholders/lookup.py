@@ -14,6 +14,10 @@ from keyturn.stores.store import Address, Field, FieldType, NotFoundError, Secre
 from keyturn.values import Value
 
 _NAMEABLE = re.compile(r"[-\w./ ]{1,100}")
+# Each modifier can multiply what the one before made. All of them together may make a value this many times longer,
+# and a short value may grow as much as one of _SHORT_VALUE bytes.
+_MAX_GROWTH = 100
+_SHORT_VALUE = 1000
 
 
 class KeyNotStoredError(InputError):
@@ -110,11 +114,14 @@ class ValueLookup:
     def _modified(self, field: Field, modifiers: tuple[Modifier, ...], name: str, origin: Origin) -> Resolved:
         changes = [modifier for modifier in modifiers if modifier.name not in ("default", "raw")]
         indent = int(changes.pop().argument) if changes and changes[-1].name == "indent" else None
+        longest = _MAX_GROWTH * max(len(field.value), _SHORT_VALUE)
         for modifier in changes:
             try:
                 field = apply_modifier(modifier, field)
             except InputError as error:
                 raise InputError(f"{name}: {error}") from None
+            if len(field.value) > longest:
+                raise InputError(f"{name}: the modifiers make the value more than {_MAX_GROWTH} times longer")
             self.seen.add(field.value)
         resolved = Resolved(field.value.reveal(), name, (origin,))
         resolved.type, resolved.indent = field.type, indent

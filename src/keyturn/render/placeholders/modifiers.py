@@ -17,6 +17,7 @@ from keyturn.values import Value
 from keyturn.values.encodings import Encoder, indented
 
 _MAX_INDENT = 1000
+_MAX_MODIFIERS = 20
 
 
 class Modifier(NamedTuple):
@@ -28,6 +29,8 @@ class Modifier(NamedTuple):
 
 def parse_modifiers(stages: Sequence[str]) -> tuple[Modifier, ...]:
     """Parse the texts between a placeholder's `|` signs. Raises InputError for a wrong name or argument."""
+    if len(stages) > _MAX_MODIFIERS:
+        raise InputError(f"a placeholder has more than the limit of {_MAX_MODIFIERS} modifiers")
     modifiers = []
     for stage in stages:
         name, *words = stage.split() or [""]
@@ -108,7 +111,7 @@ def _yaml_parse(field: Field, _: str) -> Field:
 
 
 def _json_path(field: Field, template: str) -> Field:
-    return Field(Value(jsonpath.compile_template(template)(jsonpath.load(_text(field))).encode()))
+    return Field(Value(jsonpath.compile_template(template)(_text(field)).encode()))
 
 
 _MODIFIERS: dict[str, Callable[[Field, str], Field]] = {

@@ -96,10 +96,10 @@ _FETCH_MESSAGES = (
 
 _FAIL = re.compile(r"execution error at \([^()\n]*\): (.*)", re.DOTALL)
 _UNREADABLE_FILE = re.compile(r"cannot load ([\w.]+): ")
-_ACTION = re.compile(r"\{\{(.*?)\}\}", re.DOTALL)
-_STRING = re.compile(r'(\b(?:fail|required)\s+\(?(?:printf?\s+)?)?(?:"((?:\\.|[^"\\])*)"|`([^`]*)`)')
+_ACTION = re.compile(r"\{\{(.*?)(?:\}\}|\Z)", re.DOTALL)
+_STRING = re.compile(r'(\b(?:fail|required)\s+\(?(?:printf?\s+)?)?(?:(?<!\\)"((?:\\.|[^"\\])*+)"|`([^`]*)`)')
 _PHRASE_END = re.compile(r"%[-+# .\d]*[a-zA-Z]|\\[nt]|\n")
-_TWO_WORDS = re.compile(r"[^\W\d]\S* +\S*[^\W\d]")
+_TWO_WORDS = re.compile(r"(?<!\S)(?=\S*?[^\W\d])\S++ ++\S*?[^\W\d]")
 
 
 def render_problem(text: str, templates: Iterable[str]) -> str:

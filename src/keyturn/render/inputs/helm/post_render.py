@@ -7,9 +7,12 @@ is refused, and checksum annotations are extended to cover the values.
 import hashlib
 import re
 from collections.abc import Iterator, Mapping, Set
+from functools import cache
 
 from keyturn.errors import InputError, Location
 from keyturn.kube.data import DATA_FIELDS
+from keyturn.kube.fields import leaves
+from keyturn.kube.objects import FieldPath, at
 from keyturn.render.inputs.helm.chart import Chart
 from keyturn.render.inputs.helm.output import FieldRef, HelmObjectId, HelmOutput, with_base64_decoded
 from keyturn.render.inputs.helm.values import StoredValue
@@ -26,7 +29,7 @@ _HASH_FUNCTION = re.compile(rb"\b(?:sha\d+sum|adler32sum|htpasswd|bcrypt|encrypt
 _CUT_FUNCTION = re.compile(rb"\b(?:trunc|substr|abbrev)\b")
 # An argument in brackets, which may be a part of the path that is being built.
 _ARGUMENT = re.compile(rb"\([^()<]*\)")
-_STRING = re.compile(rb'"(?:\\.|[^"\\])*"|`[^`]*`')
+_STRING = re.compile(rb'(?<!\\)"(?:\\.|[^"\\])*+"|`[^`]*`')
 _VARIABLE = re.compile(rb"(\$\w+)\s*:?=")
 _PLACEHOLDER_PART = re.compile(rb"[<>]|path", re.IGNORECASE)
 
@@ -76,7 +79,9 @@ def _refuse_hashed(chart: Chart) -> None:
     """
     for name, content in _sources(chart):
         placeholder_variables: set[bytes] = set()
-        for action in _ACTION.finditer(content) if _PLACEHOLDER.search(content) else ():
+        # After the last }}, each {{ would start a search to the end of the file.
+        end = content.rfind(b"}}") + 2
+        for action in _ACTION.finditer(content, 0, end) if _PLACEHOLDER.search(content) else ():
             code = _STRING.sub(b"", action[0])
             if b"<path:" in action[0] or placeholder_variables.intersection(re.findall(rb"\$\w+", code)):
                 placeholder_variables.update(_VARIABLE.findall(code))
@@ -101,19 +106,18 @@ def _checksums(before: HelmOutput, after: HelmOutput, with_tokens: Set[FieldRef]
         had_only_tokens = ref in with_tokens and b"path" not in before.texts[ref]
         if is_changed and not had_only_tokens:
             filled.setdefault(ref.object_id, []).append(str(after.fields.get(ref)))
+    # The order of the objects is a part of what is hashed.
+    by_name: dict[str, list[tuple[int, list[str]]]] = {}
+    for order, (object_id, texts) in enumerate(filled.items()):
+        if isinstance(name := after.fields.get(FieldRef(object_id, ("metadata", "name"))), str):
+            by_name.setdefault(name, []).append((order, texts))
+
+    @cache
+    def read_by(object_id: HelmObjectId, spec: FieldPath) -> list[str]:
+        fields = leaves(at(after.documents[object_id].body, *spec), spec)
+        names = {str(name) for path, name in fields if is_reference(path)}
+        return [text for _, texts in sorted(each for name in names for each in by_name.get(name, ())) for text in texts]
+
     for ref, leaf in after.fields.items():
-        if ref.is_checksum and len(ref.path) > 3:
-            spec = (*ref.path[:-3], "spec")
-            named = {
-                str(name)
-                for (object_id, path), name in after.fields.items()
-                if object_id == ref.object_id and path[: len(spec)] == spec and is_reference(path)
-            }
-            read = [
-                object_id
-                for object_id in filled
-                if after.fields.get(FieldRef(object_id, ("metadata", "name"))) in named
-            ]
-            if read:
-                covered = "\0".join([str(leaf), *(text for object_id in read for text in filled[object_id])])
-                yield ref, hashlib.sha256(covered.encode()).hexdigest()
+        if ref.is_checksum and len(ref.path) > 3 and (texts := read_by(ref.object_id, (*ref.path[:-3], "spec"))):
+            yield ref, hashlib.sha256("\0".join([str(leaf), *texts]).encode()).hexdigest()

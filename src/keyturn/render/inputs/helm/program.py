@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from keyturn.errors import InputError, Location
-from keyturn.kube.fields import leaves
+from keyturn.kube.fields import changed, leaves
 from keyturn.kube.objects import Object
 from keyturn.manifests.writer import dump
 from keyturn.render.inputs import programs
@@ -16,7 +16,7 @@ from keyturn.render.inputs.helm.chart import Chart
 from keyturn.render.inputs.helm.messages import render_problem, render_warnings
 from keyturn.render.inputs.helm.options import DEFAULT_RELEASE, HelmOptions
 from keyturn.render.inputs.helm.output import HelmOutput, read_output
-from keyturn.render.inputs.helm.set_flags import SetInteger, assign, key_text
+from keyturn.render.inputs.helm.set_flags import SetInteger, key_text
 from keyturn.render.inputs.helm.tokens import tokens_for
 from keyturn.render.inputs.helm.values import ChartValues, StoredValue
 from keyturn.values import Value
@@ -25,7 +25,7 @@ from keyturn.values.scrub import scrub
 _PARALLEL_RUNS = 4
 # HELM_DEBUG makes Helm print values. With the other two, it would pick another namespace than the rest of the run.
 _UNSET_VARIABLES = ("HELM_DEBUG", "HELM_NAMESPACE", "HELM_KUBECONTEXT")
-_DEBUG_HINT = re.compile(r"\s*Use --debug flag to render out invalid YAML")
+_DEBUG_HINT = re.compile(r"(?<!\s)\s*+Use --debug flag to render out invalid YAML")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,8 +70,7 @@ class Helm:
     def template(self, tree: Object, *, validate: bool) -> HelmOutput | RenderFailure:
         """Render with exactly these values. A chart that fails is returned as a RenderFailure, and not raised."""
         integers = {path: int(leaf) for path, leaf in leaves(tree) if isinstance(leaf, SetInteger)}
-        for path, number in integers.items():
-            tree = assign(tree, path, number)
+        tree = changed(tree, integers, {})
         command = [self.options.program, "template", "--values=-", *self._flags(validate)]
         command += [f"--set={key_text(path)}={number}" for path, number in integers.items()]
         command += ["--", self.options.release or DEFAULT_RELEASE, str(self.chart.path)]

@@ -23,7 +23,7 @@ _PLACEHOLDER = r"<path:[^<>]*>"
 _STEP = re.compile(r"((?:\\.|[^\\=\[,.])+)((?:\[\d{1,9}\])*)([.=])", re.DOTALL)
 _LITERAL_STEP = re.compile(r"([^=\[.]+)((?:\[\d{1,9}\])*)([.=])")
 _TEXT = re.compile(rf"(?:{_PLACEHOLDER}|\\.|[^\\,])*\\?", re.DOTALL)
-_ITEM = re.compile(rf"((?:{_PLACEHOLDER}|\\.|[^\\,}}])*)([,}}])", re.DOTALL)
+_ITEM = re.compile(rf"((?:{_PLACEHOLDER}|\\.|[^\\,}}])*+)([,}}])", re.DOTALL)
 _ESCAPE = re.compile(r"\\(.?)", re.DOTALL)
 _INTEGER = re.compile(r"0|(?!0)[-+]?[0-9]{1,19}")
 _KEYWORDS = {"true": True, "false": False, "null": None}
@@ -57,17 +57,18 @@ def key_text(path: FieldPath) -> str:
 
 
 def assign(tree: Any, path: FieldPath, value: Any) -> Any:
-    """Return a copy of `tree` with `value` at `path`. The copy shares whatever is unchanged."""
+    """Put `value` at `path` by changing `tree`, and return the tree, which is a new one if its type did not fit."""
     if not path:
         return value
     step = path[0]
     if isinstance(step, int):
-        items = list(tree) if isinstance(tree, list) else []
+        items = tree if isinstance(tree, list) else []
         items += [None] * (step + 1 - len(items))
         items[step] = assign(items[step], path[1:], value)
         return items
     mapping = tree if isinstance(tree, dict) else {}
-    return {**mapping, step: assign(mapping.get(step), path[1:], value)}
+    mapping[step] = assign(mapping.get(step), path[1:], value)
+    return mapping
 
 
 def _key(text: str, index: int, *, literal: bool) -> tuple[FieldPath, int]:

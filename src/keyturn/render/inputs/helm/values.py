@@ -181,11 +181,11 @@ def read_values(chart: Chart, options: HelmOptions) -> ChartValues:
     for given in options.values:
         name, text = (str(given), _read(given)) if isinstance(given, Path) else given
         for source in _mappings(text, name):
-            tree = _merged(tree, source.data)
+            _merge(tree, source.data)
             layers.append(((), source))
     for flag, text in sorted(options.sets, key=lambda entry: SET_FLAGS.index(entry[0])):
         for path, value in assignments(flag, text):
-            tree = assign(tree, path, value) if path else _merged(tree, value)
+            tree = assign(tree, path, value) if path else _merge(tree, value)
 
     with_subcharts = list(chart.with_subcharts())
     if any(b"<path" in member.contents.get("values.yaml", b"") for _, member in with_subcharts):
@@ -194,13 +194,13 @@ def read_values(chart: Chart, options: HelmOptions) -> ChartValues:
         for prefix, member in reversed(with_subcharts):
             name = f"{member.label}/values.yaml"
             for source in _mappings(files.decode(member.contents.get("values.yaml", b""), name), name):
-                defaults = _merged(defaults, assign({}, prefix, source.data))
+                _merge(defaults, assign({}, prefix, source.data))
                 default_layers.append((prefix, source))
-        everything = _merged(defaults, tree)
+        everything = _merge(_copied(defaults), tree)
         for prefix, member in with_subcharts:
             for key in _disabled_subcharts(member, at(everything, *prefix)):
-                defaults = assign(defaults, (*prefix, key), {})
-        tree, layers = _merged(_with_placeholders(defaults), tree), default_layers + layers
+                assign(defaults, (*prefix, key), {})
+        tree, layers = _merge(_with_placeholders(defaults), tree), default_layers + layers
     return ChartValues(tree, layers)
 
 
@@ -216,11 +216,18 @@ def _mappings(text: str, name: str) -> list[Source]:
     return sources
 
 
-def _merged(under: Object, over: Object) -> Object:
-    return under | {
-        key: _merged(under[key], value) if isinstance(value, dict) and isinstance(under.get(key), dict) else value
-        for key, value in over.items()
-    }
+def _merge(under: Object, over: Object) -> Object:
+    """Merge a copy of `over` into `under`, and return `under`. A new tree for each layer would take quadratic time."""
+    for key, value in over.items():
+        are_mappings = isinstance(value, dict) and isinstance(under.get(key), dict)
+        under[key] = _merge(under[key], value) if are_mappings else _copied(value)
+    return under
+
+
+def _copied(node: Any) -> Any:
+    if isinstance(node, dict):
+        return {key: _copied(child) for key, child in node.items()}
+    return list(map(_copied, node)) if isinstance(node, list) else node
 
 
 def _with_placeholders(tree: Object) -> Object:

@@ -152,16 +152,16 @@ class _Builder:
         )
 
     def _scalar(self, node: yaml.ScalarNode, kind: str) -> Any:
+        if kind in ("int", "float") and ":" in node.value:
+            # A number in base 60 never prints as it was typed, and PyYAML takes quadratic time to work one out.
+            return DeferredError(NEEDS_QUOTES, self._locate(node))
         try:
             value = SafeConstructor.yaml_constructors[TAG + kind](self._constructor, node)
+            # `debug: yes` is meant as a boolean. `pin: 0123` is never meant as 83.
+            is_as_meant = kind in ("null", "bool") or str(value) == node.value
         except (ValueError, LookupError, AttributeError, OverflowError):
             return DeferredError(NEEDS_QUOTES, self._locate(node))
-        # `debug: yes` is meant as a boolean. `pin: 0123` is never meant as 83.
-        return (
-            value
-            if kind in ("null", "bool") or str(value) == node.value
-            else DeferredError(NEEDS_QUOTES, self._locate(node))
-        )
+        return value if is_as_meant else DeferredError(NEEDS_QUOTES, self._locate(node))
 
     def _prints_as_typed(self, node: yaml.ScalarNode, kind: str) -> bool:
         return kind in _SCALARS and bool(str(self._scalar(node, kind)) == node.value)
