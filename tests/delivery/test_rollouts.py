@@ -69,7 +69,9 @@ def test_a_stateful_set_that_waits_for_a_pod_with_a_bad_value_says_so_and_evicti
 def test_someone_elses_rollout_is_followed_and_not_repeated(site):
     site.deploy(workload("web", by_env()))
     site.patch(password="new")
-    time.sleep(2)
+    # Times have whole seconds, so only a Pod of a later second is known to come after the change.
+    changed_at = time.time()
+    eventually(lambda: time.time() > changed_at + 2)
     site.cluster.kubectl("patch", "deployment/web", "--patch", '{"spec": {"minReadySeconds": 8}}')
     site.cluster.kubectl("rollout", "restart", "deployment/web")
 
@@ -97,11 +99,15 @@ def test_no_more_rollouts_than_the_cap_are_unfinished_at_once(site, tmp_path):
     most = 0
 
     run = start_rotation(site, tmp_path, "new", "--max-rollouts", "2")
-    while run.poll() is None:
+
+    def count_until_it_ends():
+        nonlocal most
         begun = stamped(site)
         unfinished = {pod["metadata"]["labels"]["app"] for pod in site.pods() if pod["metadata"]["uid"] in old}
         most = max(most, len(begun & unfinished))
-        time.sleep(0.1)
+        return run.poll() is not None
+
+    eventually(count_until_it_ends, timeout=180)
 
     assert (run.returncode, most, stamped(site)) == (0, 2, set(names))
 

@@ -13,13 +13,22 @@ from keyturn.delivery.outcome import Delivery, StepResult, StepState
 from keyturn.history import next_stamp, same_restart
 from keyturn.kube.kinds.rolling import RollingWorkload
 from keyturn.kube.managed_fields import FieldManager
-from keyturn.kube.metadata import annotations, controller_of, has_condition, is_terminating
+from keyturn.kube.metadata import annotations, controller_of, created_at, has_condition, is_terminating
 from keyturn.kube.objects import Object
 from keyturn.kube.pods import has_finished, restart_count
 from keyturn.kube.refs import ref_of
 from keyturn.kube.resources import POD
 from keyturn.kube.well_known import RESTARTED_FOR
-from keyturn.plan import Action, Downtime, Step, needs_restart, rolling, was_restarted_for, who_reverted
+from keyturn.plan import (
+    Action,
+    Downtime,
+    Step,
+    needs_restart,
+    rolling,
+    was_restarted_for,
+    who_reverted,
+    why_not_replace,
+)
 
 # Each try is lost only to another writer of the workload, between our read and our write.
 _STAMP_TRIES = 10
@@ -59,6 +68,9 @@ class Restart:
         # The workload and its Pods as they were last read.
         self._workload = step.workload
         self._pods = step.workload.pods
+        # The generation of the workload for which its ReplicaSets were last listed.
+        is_observed = isinstance(step.workload, RollingWorkload) and step.workload.is_observed
+        self._listed_generation = step.workload.body["metadata"].get("generation") if is_observed else None
         self._last_progress = ""
 
     async def run(self) -> StepResult:
@@ -111,6 +123,9 @@ class Restart:
                 return not old
             if workload.awaits_promotion:
                 raise _Stopped(StepState.BLOCKED, f"it waits to be promoted{self._what_is_left(old)}")
+            if workload.restarts_around_edit and needs_restart(workload, _not_terminating(old), self._changes):
+                state = StepState.BLOCKED if workload.aborted_at is None else StepState.FAILED
+                raise _Stopped(state, f"its rollout was stopped meanwhile{self._what_is_left(old)}")
             updated, to_update, is_complete = workload.progress()
             self._report(
                 f"{updated} of {to_update} Pods updated, {len(old)} old left{why_no_pod(workload, self._pods)}"
@@ -135,11 +150,14 @@ class Restart:
             await self._wait_past_the_change()
         for _ in range(_STAMP_TRIES):
             await self._read()
-            workload = self._workload
-            assert isinstance(workload, RollingWorkload), "only such a workload is planned for a restart"
+            if not (workload := rolling(self._workload)):
+                return False
             staying = _not_terminating(self._remaining(self._step.to_roll))
             if not staying or not needs_restart(workload, staying, self._changes):
                 return was_restarted_for(workload, self._changes)
+            self._stop_if_held(staying)
+            if (downtime := workload.rollout_downtime()) and not self._step.downtime:
+                raise _Stopped(StepState.BLOCKED, f"a restart would now take it down, as {downtime}")
             versions = ((live, live.version) for live, _ in self._changes if live)
             stamp = next_stamp(annotations(workload.template).get(RESTARTED_FOR, ""), versions)
             not_before = max(self._client.clock.now(), *(change.latest for _, change in self._changes))
@@ -156,6 +174,11 @@ class Restart:
             self._report("restarting")
             return True
         raise _Stopped(StepState.FAILED, "something else keeps changing it, so the restart could not begin")
+
+    def _stop_if_held(self, pods: Sequence[Object]) -> None:
+        """End the restart if replacing these Pods would release an edit, which may be newer than the plan."""
+        if reason := why_not_replace(self._workload, pods, self._changes, self._client.clock.now()):
+            raise _Stopped(StepState.BLOCKED, f"{_names(pods)} not replaced: {reason}")
 
     def _eviction_after_revert(self) -> tuple[str, bool]:
         """Return why the old Pods are still there, and whether the user allows them to be evicted."""
@@ -192,6 +215,7 @@ class Restart:
         """Evict one Pod as soon as its disruption budget allows. `others` are named too if it never does."""
         deadline = min(self._delivery.deadline, time.monotonic() + self._timings.disruption_budget)
         while True:
+            self._stop_if_held(self._remaining([pod, *others]))
             try:
                 await self._client.evict(ref_of(pod), pod["metadata"]["uid"])
             except (NotFound, Conflict):
@@ -202,6 +226,7 @@ class Restart:
                     raise _Stopped(StepState.BLOCKED, detail) from None
                 self._report("waiting for its disruption budget")
                 await asyncio.sleep(1)
+                await self._read()
             else:
                 self._report(f"evicted {pod['metadata']['name']}")
                 return
@@ -250,14 +275,27 @@ class Restart:
             if body is None:
                 raise NotFound(f"{self._ref} is gone", HTTPStatus.NOT_FOUND)
             self._workload = replace(self._workload, body=body)
-        pods = await self._client.list(POD, self._ref.namespace, ListOptions(labels=self._workload.pod_selector))
-        self._pods = [pod for pod in pods if not has_finished(pod) and self._workload.owns(pod)]
+        workload, selected = self._workload, ListOptions(labels=self._workload.pod_selector)
+        if isinstance(workload, RollingWorkload) and workload.intermediate and workload.is_observed:
+            # Its controller makes the ReplicaSet for a template before it reports that it has seen that template.
+            metadata = workload.body["metadata"]
+            if metadata.get("generation") != self._listed_generation:
+                listed = await self._client.list(workload.intermediate, self._ref.namespace, selected)
+                owned = [each for each in listed if (controller_of(each) or {}).get("uid") == metadata["uid"]]
+                workload, self._listed_generation = replace(workload, revisions=owned), metadata.get("generation")
+        pods = await self._client.list(POD, self._ref.namespace, selected)
+        self._pods = [pod for pod in pods if not has_finished(pod) and workload.owns(pod)]
+        self._workload = replace(workload, pods=self._pods)
 
     def _new_pods(self, old: Collection[Object]) -> list[Object]:
         """Return the Pods that this restart has made. An earlier rollout's failed Pods say nothing about this one."""
         old_now = set(map(id, self._remaining(old)))
         pods = [pod for pod in _not_terminating(self._pods) if id(pod) not in old_now]
-        return [pod for pod in pods if same_restart(pod, self._workload.template)] if rolling(self._workload) else pods
+        if not (workload := rolling(self._workload)):
+            return pods
+        if workload.restarts_around_edit:
+            return [pod for pod in pods if created_at(pod) >= (workload.restart_time or 0)]
+        return [pod for pod in pods if same_restart(pod, workload.template)]
 
     def _remaining(self, pods: Iterable[Object]) -> list[Object]:
         """Return those of `pods` that are still there, as they are now."""

@@ -12,7 +12,7 @@ from keyturn.plan.offline import ChangePreview, plan_offline
 from keyturn.plan.options import Downtime, Options, PlanScope, check_patterns, matches_workload
 from keyturn.plan.ownership import is_rotating, is_synced, other_owner
 from keyturn.plan.planner import Plan, make_plan
-from keyturn.plan.restarts import needs_restart, rolling, was_restarted_for, who_reverted
+from keyturn.plan.restarts import needs_restart, rolling, was_restarted_for, who_reverted, why_not_replace
 from keyturn.plan.status_report import StatusReport
 from keyturn.plan.steps import Action, Step, consents_to_downtime, distinct_pods
 
@@ -46,4 +46,5 @@ __all__ = [
     "unwritten_notes",
     "was_restarted_for",
     "who_reverted",
+    "why_not_replace",
 ]

@@ -2,6 +2,9 @@
 
 Keyturn restarts a workload by putting a stamp on its Pod template. A workload that is restarted by a time in its spec,
 as some Argo Rollouts are, has no stamp, and that time serves in its place.
+
+A new Pod is made from a template, so a restart can carry more than the new value. `why_not_replace` keeps it from
+carrying an edit that somebody has held back, or that has failed and waits for their decision.
 """
 
 from collections.abc import Collection, Iterable
@@ -11,12 +14,18 @@ from keyturn.history import Change, is_stamped, same_restart
 from keyturn.kube.kinds.rolling import RollingWorkload
 from keyturn.kube.kinds.workload import Workload
 from keyturn.kube.live_object import LiveObject
-from keyturn.kube.metadata import controller_of, created_at
+from keyturn.kube.metadata import conditions, controller_of, created_at, has_condition, is_terminating, parse_timestamp
 from keyturn.kube.objects import Object
+from keyturn.kube.pods import container_statuses
 from keyturn.kube.well_known import RESTARTED_FOR
 
 # Each change together with the object that it was made to, or None if that does not exist yet.
 ObjectChanges: TypeAlias = Iterable[tuple[LiveObject | None, Change]]
+
+# Only some kinds have a progress deadline. This is its default, and Keyturn holds a new Pod of any kind to it.
+_PROGRESS_SECONDS = 600
+# The kubelet gives these reasons for a container that it has tried to start, and will try again.
+_FAILED_STARTS = ("CrashLoopBackOff", "ImagePullBackOff", "ErrImagePull", "InvalidImageName", "ErrImageNeverPull")
 
 
 def rolling(workload: Workload) -> RollingWorkload | None:
@@ -38,6 +47,46 @@ def was_restarted_for(workload: RollingWorkload, changes: ObjectChanges) -> bool
     if (restart_time := workload.restart_time) is not None:
         return all(restart_time >= change.latest for _, change in changes)
     return all(live and is_stamped(workload.template, RESTARTED_FOR, live, change) for live, change in changes)
+
+
+def why_not_replace(workload: Workload, pods: Iterable[Object], changes: ObjectChanges, now: float) -> str | None:
+    """Say why replacing these Pods could release something that waits for a person. Return None if it could not."""
+    staying = [pod for pod in pods if not is_terminating(pod)]
+    if any(map(workload.eviction_changes_template, staying)):
+        return (
+            "its template has an edit that is being kept from these Pods, and a new Pod would get it; "
+            "delete them when you want that, or undo the edit"
+        )
+    if not staying or not (roller := rolling(workload)):
+        return None
+    changes = list(changes)
+    changed_at = max((change.latest for _, change in changes), default=now)
+    was_aborted_since = roller.aborted_at is not None and roller.aborted_at >= changed_at
+    if was_aborted_since and roller.restarts_around_edit and needs_restart(roller, staying, changes):
+        return "its release was aborted after the change, perhaps because of it; retry or undo the release"
+    failing = [pod for pod in roller.updated_pods if _is_failing(pod, now)]
+    # Pods below a partition lack an edit by design, so they do not show that the failed rollout carries one.
+    in_reach = (pod for pod in roller.pods if not is_terminating(pod) and not roller.restart_obstacle(pod))
+    if not (failing or roller.failure()) or not any(map(roller.lacks_edit, in_reach)):
+        return None
+    if failing and all(created_at(pod) >= changed_at for pod in failing) and all(map(roller.is_outdated, staying)):
+        # The new value may be the cause. That rollout is followed, so that its failure keeps the value from spreading.
+        return None
+    return "the rollout of an edit to its template has failed, and a restart would try it again; mend or undo the edit"
+
+
+def _is_failing(pod: Object, now: float) -> bool:
+    """Whether the Pod is unready because a container cannot start or keeps ending, or has been so for too long."""
+    if has_condition(pod, "Ready"):
+        return False
+    since = conditions(pod).get("Ready", {}).get("lastTransitionTime")
+    if now - (parse_timestamp(since) if since else created_at(pod)) > _PROGRESS_SECONDS:
+        return True
+    return any(
+        status.get("restartCount") or ((status.get("state") or {}).get("waiting") or {}).get("reason") in _FAILED_STARTS
+        for status in container_statuses(pod)
+        if not status.get("ready")
+    )
 
 
 def who_reverted(workload: Workload) -> str:

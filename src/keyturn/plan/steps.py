@@ -18,7 +18,7 @@ from keyturn.kube.pods import pull_secrets
 from keyturn.kube.refs import Ref
 from keyturn.kube.well_known import ON_CHANGE, RESTARTED_FOR
 from keyturn.plan.options import Downtime, Options
-from keyturn.plan.restarts import needs_restart, rolling, who_reverted
+from keyturn.plan.restarts import needs_restart, rolling, who_reverted, why_not_replace
 from keyturn.snapshot import ClusterSnapshot
 from keyturn.verdicts import KeyStatus
 
@@ -166,6 +166,8 @@ def _with_new_pods(step: Step, statuses: Sequence[KeyStatus], snapshot: ClusterS
     """Return the step with the way in which the Pods of `statuses` get replaced."""
     workload, roller = step.workload, rolling(step.workload)
     changes = [(snapshot.objects.get(status.object), status.change) for status in statuses]
+    if snapshot.now is not None and (held := why_not_replace(workload, distinct_pods(statuses), changes, snapshot.now)):
+        return replace(step, action=Action.BLOCKED, reason=held)
     terminating, to_roll, to_evict, reason = [], [], [], ""
     for pod in distinct_pods(statuses):
         if is_terminating(pod):

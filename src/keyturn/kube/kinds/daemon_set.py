@@ -35,6 +35,15 @@ class DaemonSet(RollingWorkload):
         # The latest revision is read from Pods and not from the status, so the status need not be up to date.
         return bool(self.latest_revision) and self.revision_of(pod) not in (None, self.latest_revision)
 
+    def eviction_changes_template(self, pod: Object) -> bool:
+        if not self._updates_on_delete():
+            return False
+        if self.latest_revision:
+            return self.is_outdated(pod)
+        # No Pod was made since the last edit. The status tells whether that edit brought an earlier template back.
+        updated, scheduled = (self.status.get(name, 0) for name in ("updatedNumberScheduled", "currentNumberScheduled"))
+        return not self.is_observed or updated < scheduled
+
     def eviction_downtime(self) -> str | None:
         return None
 

@@ -4,9 +4,13 @@ from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 from keyturn.kube.kinds.workload import Workload
-from keyturn.kube.metadata import conditions
+from keyturn.kube.metadata import annotations, conditions, is_terminating
 from keyturn.kube.objects import Object
+from keyturn.kube.pods import Role, container_specs
+from keyturn.kube.well_known import RESTARTED_FOR
 
+# Keyturn and `kubectl rollout restart` edit these annotations of a template only to have its Pods replaced.
+RESTART_ANNOTATIONS = (RESTARTED_FOR, "kubectl.kubernetes.io/restartedAt")
 _DEADLINE_PASSED = "ProgressDeadlineExceeded"
 
 
@@ -60,6 +64,16 @@ class RollingWorkload(Workload):
         """Whether the rollout has stopped until a person lets it go on."""
         return False
 
+    @property
+    def restarts_around_edit(self) -> bool:
+        """Whether its rollout has been stopped, and a restart makes each Pod again from the template that it has."""
+        return False
+
+    @property
+    def aborted_at(self) -> float | None:
+        """When the latest rollout was aborted, or None if it is not known to have been."""
+        return None
+
     def restart_obstacle(self, pod: Object) -> str | None:
         return self._why_no_rollout()
 
@@ -79,6 +93,23 @@ class RollingWorkload(Workload):
             return False
         made_from, latest = self.revision_of(pod), self.latest_revision
         return bool(made_from and latest and made_from != latest)
+
+    @property
+    def updated_pods(self) -> list[Object]:
+        """The Pods that are known to come from the present template, and are not terminating."""
+        latest = self.latest_revision if self.is_observed else None
+        return [pod for pod in self.pods if latest and self.revision_of(pod) == latest and not is_terminating(pod)]
+
+    def lacks_edit(self, pod: Object) -> bool:
+        """Whether the template is known to differ from this Pod's by someone's edit, and not by a mere restart."""
+        if not self.is_outdated(pod):
+            return False
+        # The earlier template is not at hand. If no restart lies between the two, an edit must. If one does, an edit
+        # can still show in the images, which are compared between Pods because admission may rewrite them.
+        was_restarted = any(
+            annotations(pod).get(name) != annotations(self.template).get(name) for name in RESTART_ANNOTATIONS
+        )
+        return not was_restarted or any(_images(updated) != _images(pod) for updated in self.updated_pods[:1])
 
     @property
     def latest_revision(self) -> str | None:
@@ -112,9 +143,12 @@ class RollingWorkload(Workload):
             return f"Keyturn cannot restart a {self.ref.kind}"
         if self.spec.get("paused"):
             return f"the {self.ref.kind} is paused, so a template edit replaces nothing"
-        if self.strategy.get("type") == "OnDelete":
+        if self._updates_on_delete():
             return "its update strategy is OnDelete, so a template edit replaces nothing"
         return None
+
+    def _updates_on_delete(self) -> bool:
+        return self.strategy.get("type") == "OnDelete"
 
     def _pod_counts(self) -> tuple[int, int, int]:
         """Return how many Pods are updated, how many are available, and how many there are."""
@@ -132,3 +166,7 @@ class RollingWorkload(Workload):
         digits = allowed.removesuffix("%")
         number = int(digits) if digits.isdecimal() else 0
         return number * self.replicas // 100 if allowed.endswith("%") else number
+
+
+def _images(pod: Object) -> list[str]:
+    return [each.get("image", "") for each, role, _ in container_specs(pod["spec"]) if role is not Role.EPHEMERAL]

@@ -23,12 +23,15 @@ class StatefulSet(RollingWorkload):
     def restart_obstacle(self, pod: Object) -> str | None:
         if obstacle := super().restart_obstacle(pod):
             return obstacle
-        if partition := self._partition():
-            ordinal = str((pod.get("metadata") or {}).get("name", "")).rpartition("-")[2]
-            first = (self.spec.get("ordinals") or {}).get("start", 0)
-            if not ordinal.isdecimal() or int(ordinal) - first < partition:
-                return f"its partition is {partition}, so a template edit does not replace the Pods below that"
+        if self._is_below_partition(pod):
+            return f"its partition is {self._partition()}, so a template edit does not replace the Pods below that"
         return None
+
+    def eviction_changes_template(self, pod: Object) -> bool:
+        if self._is_below_partition(pod):
+            # Such a Pod is made again from the template of the last rollout that reached every Pod.
+            return self.revision_of(pod) != self.status.get("currentRevision")
+        return self._updates_on_delete() and (not self.is_observed or self.is_outdated(pod))
 
     def rollout_downtime(self) -> str | None:
         return self.eviction_downtime() or super().rollout_downtime()
@@ -41,6 +44,13 @@ class StatefulSet(RollingWorkload):
 
     def _pods_to_update(self) -> int:
         return max(0, self.replicas - self._partition())
+
+    def _is_below_partition(self, pod: Object) -> bool:
+        if not (partition := self._partition()):
+            return False
+        ordinal = str((pod.get("metadata") or {}).get("name", "")).rpartition("-")[2]
+        first = (self.spec.get("ordinals") or {}).get("start", 0)
+        return not ordinal.isdecimal() or int(ordinal) - first < partition
 
     def _partition(self) -> int:
         return int(self._rolling_update().get("partition") or 0)

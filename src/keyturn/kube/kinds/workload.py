@@ -134,6 +134,10 @@ class Workload:
         """Say why an edit of the template would leave this Pod running. Return None if it would be replaced."""
         return f"Keyturn cannot restart a {self.ref.kind}"
 
+    def eviction_changes_template(self, pod: Object) -> bool:
+        """Whether the Pod's replacement may come from another template, one that its owner has kept from this Pod."""
+        return False
+
     def eviction_downtime(self) -> str | None:
         """Say why evicting its Pods one at a time would leave none serving. Return None if one would always be."""
         return "it has one replica" if self.replicas == 1 else None
