@@ -37,10 +37,17 @@ def faulty(cluster):
     }
 
 
-def test_one_namespace_and_all(keyturn, cluster, faulty):
+def test_one_namespace(keyturn, cluster, faulty):
     result = keyturn("check", "--live", "-o", "json")
-    assert (result.returncode, summary(result, cluster.namespace)) == (1, faulty)
+    assert summary(result, cluster.namespace) == faulty
+    assert result.returncode == 1
+
+
+def test_all_namespaces(keyturn, cluster, faulty):
     assert summary(keyturn("check", "--live", "-A", "-o", "json"), cluster.namespace) == faulty
+
+
+def test_a_namespace_that_does_not_exist_is_not_clean(keyturn, cluster):
     assert keyturn("check", "--live", "-n", "no-such-namespace").returncode == 2
 
 

@@ -1,4 +1,4 @@
-"""A large input is shared among processes, which must not change the result."""
+"""A large input is split among processes, which must not change the result."""
 
 import pytest
 
@@ -14,7 +14,7 @@ def large(tmp_path_factory):
     return text
 
 
-def test_shares_find_what_one_process_finds(keyturn, large, tmp_path):
+def test_shards_find_what_one_process_finds(keyturn, large, tmp_path):
     (tmp_path / "all.yaml").write_text(large)
 
     shared, alone = keyturn("check", "all.yaml", cwd=tmp_path), keyturn("check", "-", input=large)
@@ -24,7 +24,7 @@ def test_shares_find_what_one_process_finds(keyturn, large, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a", "b", "c", "d"])
-def test_a_misshapen_workload_is_an_error_whichever_share_it_falls_in(keyturn, large, tmp_path, name):
+def test_a_misshapen_workload_is_an_error_whichever_shard_it_falls_in(keyturn, large, tmp_path, name):
     bad = f"---\napiVersion: apps/v1\nkind: Deployment\nmetadata: {{name: {name}}}\nspec: {{template: 1}}\n"
     (tmp_path / "all.yaml").write_text(large + bad)
 

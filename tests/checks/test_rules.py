@@ -22,14 +22,24 @@ def external(**spec):
     return resource("external-secrets.io", "ExternalSecret", spec)
 
 
-def test_an_absent_object_is_one_note_with_a_hint(problems):
+def test_an_object_in_another_namespace_is_one_note_that_says_so(problems):
     pod = {"containers": [container(env=[key_ref("A", "db", "a"), key_ref("B", "db", "b")])]}
     [elsewhere] = problems(app(pod), secret("db", {}, metadata={"namespace": "other"}))
-    assert (elsewhere.severity, "in namespace other" in elsewhere.message) == ("note", True)
-    [twin] = problems(app(pod), config_map("db", {}))
-    assert "did you mean configmap/db?" in twin.fix
-    [slip] = problems(app(by_env("shop-databse")), secret("shop-database", {}), secret("shop-cache", {}))
-    assert "did you mean shop-database?" in slip.fix
+    assert elsewhere.severity == "note"
+    assert "in namespace other" in elsewhere.message
+
+
+def test_an_object_of_the_other_kind_is_suggested(problems):
+    [problem] = problems(app(by_env()), config_map("db", {}))
+    assert "did you mean configmap/db?" in problem.fix
+
+
+def test_a_name_that_is_one_typo_away_is_suggested(problems):
+    [problem] = problems(app(by_env("shop-databse")), secret("shop-database", {}), secret("shop-cache", {}))
+    assert "did you mean shop-database?" in problem.fix
+
+
+def test_another_digit_is_no_typo(problems):
     assert "did you mean" not in problems(app(by_env("shard-1")), secret("shard-2", {}))[0].fix
 
 
@@ -239,3 +249,12 @@ def test_manifests_that_are_known_to_run(keyturn, shared, name):
     findings = keyturn("check", shared / "corpus" / name, "--rendered", "-o", "json").json()["findings"]
     # Argo CD does give Redis its password as an argument.
     assert {finding["rule"] for finding in findings if finding["severity"] != "note"} <= {"secret-in-args"}
+
+
+@pytest.mark.parametrize(
+    ("period", "is_valid"), [("1h30m", True), ("0", True), ("1d", False), ("5mm", False), ("30", False), ("", False)]
+)
+def test_a_pause_period_must_be_a_duration_of_go(found, period, is_valid):
+    metadata = {"annotations": {"deployment.reloader.stakater.com/pause-period": period}}
+    paused = workload("app", {"containers": [container()]}, metadata=metadata)
+    assert found(paused) == ([] if is_valid else ["warning reload-unmatched"])

@@ -21,13 +21,13 @@ def only(spec, catalog=CATALOG):
     return found
 
 
-def test_unresolved_promised_and_flawed_keys_exist_with_unknown_bytes():
+def test_unresolved_generated_and_invalid_keys_exist_with_unknown_bytes():
     body = secret("db", {"encoded": "<path:a#b>", "plain": "1"}, stringData={"written": "<path:a#b>"})
-    body["data"]["flawed"] = "not base64"
-    described = describe([Document(body, Location("f"))], "n", {DB: Contents.with_unknown_values(["promised"])})
+    body["data"]["invalid"] = "not base64"
+    described = describe([Document(body, Location("f"))], "n", {DB: Contents.with_unknown_values(["generated"])})
     found = {key: content(KeyRef(DB, key), described.catalog) for key in described.catalog[DB].data}
-    assert found == {"plain": b"1", **dict.fromkeys(["encoded", "written", "flawed", "promised"])}
-    assert [flaw.field for flaw in described.invalid_entries] == [("data", "flawed")]
+    assert found == {"plain": b"1", **dict.fromkeys(["encoded", "written", "invalid", "generated"])}
+    assert [entry.field for entry in described.invalid_entries] == [("data", "invalid")]
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,10 @@ import json
 import re
 
 import pytest
-from click.testing import CliRunner
 
-from keyturn.cli.main import keyturn as command
 from keyturn.errors import InputError
 from testbed.tools import REPOSITORY
+from tests.explain.views import env, readers, run
 from tests.support.manifests import (
     by_env,
     by_mount,
@@ -27,32 +26,10 @@ PASSWORD, TOKEN = "hunter2", "t0k3n"
 DB = secret("db", {"password": PASSWORD, "user": "shop", "blob": b"\xff\0"})
 
 
-def run(*args, input=None):
-    return CliRunner().invoke(command, list(map(str, args)), input=input, catch_exceptions=False).stdout
-
-
-@pytest.fixture
-def explain(tmp_path):
-    def call(name, bodies, *flags, output="json"):
-        (tmp_path / "in.yaml").write_text("\n---\n".join(json.dumps(body, indent=1) for body in bodies))
-        text = run("explain", name, tmp_path / "in.yaml", "-o", output, *flags)
-        return json.loads(text) if output == "json" else text
-
-    return call
-
-
 @pytest.fixture
 def store(tmp_path):
     (tmp_path / "store.yaml").write_text(f"shop/api: {{token: {TOKEN}}}")
     return "--secrets", tmp_path / "store.yaml"
-
-
-def env(view):
-    return {item["name"]: item for item in view["containers"][0]["env"]}
-
-
-def readers(view):
-    return {key["key"]: {reader["workload"].split("/")[1]: reader for reader in key["readers"]} for key in view["keys"]}
 
 
 def spread():
@@ -84,26 +61,46 @@ def assert_nothing_shows(*given, names=("deploy/api", "cm/settings", "secret/db"
             assert not [v for v in (PASSWORD, TOKEN) if v in text or base64.b64encode(v.encode()).decode() in text]
 
 
-def test_values_show_only_with_reveal(explain, store, tmp_path):
-    for flags in ((), store):
-        found = env(explain("deploy/api", spread(), *flags))
-        assert {name: item["value"] for name, item in found.items() if item["value"] is not None} == {
-            "LEVEL": "info",
-            "LITERAL": "harmless",
-        }
-        assert found["URL"]["pattern"] == "pg://info:<secret/db#password>@db"
-        assert found["TOKEN"]["store"] == found["SECOND_HAND"]["store"] == ["shop/api#token"]
-        assert found["TOKEN"]["known"] == found["SECOND_HAND"]["known"] == bool(flags)
-        assert_nothing_shows(tmp_path / "in.yaml", *flags)
+@pytest.fixture(params=["unresolved", "resolved"])
+def flags(request, store):
+    return store if request.param == "resolved" else ()
 
+
+def test_only_plain_values_show(explain, flags):
+    found = env(explain("deploy/api", spread(), *flags))
+    shown = {name: item["value"] for name, item in found.items() if item["value"] is not None}
+    assert shown == {"LEVEL": "info", "LITERAL": "harmless"}
+
+
+def test_the_text_around_a_secret_is_kept(explain, flags):
+    assert env(explain("deploy/api", spread(), *flags))["URL"]["pattern"] == "pg://info:<secret/db#password>@db"
+
+
+@pytest.mark.parametrize("variable", ["TOKEN", "SECOND_HAND"])
+def test_a_variable_is_traced_to_the_store(explain, flags, variable):
+    found = env(explain("deploy/api", spread(), *flags))[variable]
+    assert found["store"] == ["shop/api#token"]
+    assert found["known"] == bool(flags)
+
+
+def test_no_output_has_a_secret(flags, tmp_path):
+    (tmp_path / "in.yaml").write_text(stream(*spread()))
+    assert_nothing_shows(tmp_path / "in.yaml", *flags)
+
+
+def test_reveal_shows_expanded_arguments(explain, store):
     view = explain("deploy/api", spread(), *store, "--reveal")
     assert [arg["value"] for arg in view["containers"][0]["args"]] == [
         f"{TOKEN}/info",
         f"pg://info:{PASSWORD}@db",
         f"--token={TOKEN}",
     ]
-    blob = view["containers"][0]["files"][0]
-    assert (blob["path"], blob["encoding"], base64.b64decode(blob["value"])) == ("/etc/db/blob", "base64", b"\xff\0")
+
+
+def test_reveal_shows_bytes_in_base64(explain, store):
+    blob = explain("deploy/api", spread(), *store, "--reveal")["containers"][0]["files"][0]
+    assert blob["encoding"] == "base64"
+    assert base64.b64decode(blob["value"]) == b"\xff\0"
 
 
 def test_values_stay_withheld_in_a_pipe(store):
@@ -172,19 +169,23 @@ def test_a_change_needs_what_plan_says(explain, tmp_path):
     assert readers(explain("secret/db", [DB, *apps], "--mounts", "refresh"))["user"]["mount"]["action"] == "refresh"
 
 
-def test_leaks_and_shadows(explain):
-    shadowing = by_env()
-    shadowing["containers"][0]["env"].append({"name": "PASSWORD", "value": "fixed"})
+def test_leaks(explain):
     apps = [
         workload("args", by_env(args=["-p$(PASSWORD)"])),
         workload("escaped", by_env(args=["-p$$(PASSWORD)"])),
         workload("closed", by_mount(volume={"defaultMode": 0o400})),
-        workload("shadowing", shadowing),
     ]
     view = explain("secret/db", [DB, *apps])
     in_env = ["process environment", "child processes", "the runtime's container spec"]
     leaks = {name: reader["leaks"] for name, reader in readers(view)["password"].items()}
     assert leaks == {"args": [*in_env, "arguments"], "escaped": in_env, "closed": []}
+
+
+def test_an_overridden_read_is_listed_as_shadowed(explain):
+    shadowing = by_env()
+    shadowing["containers"][0]["env"].append({"name": "PASSWORD", "value": "fixed"})
+    apps = [workload("shadowing", shadowing)]
+    view = explain("secret/db", [DB, *apps])
     assert [each["workload"] for each in view["keys"][1]["shadowed"]] == ["deployment/shadowing"]
     assert env(explain("deploy/shadowing", [DB, *apps]))["PASSWORD"]["overrode"] == ["secret/db key password"]
 
@@ -268,6 +269,10 @@ def test_uses_without_a_container_are_listed(explain, present):
 def test_uses_without_a_container_are_listed_in_the_cluster(cluster):
     cluster.apply(DB, *other_users())
     assert [use["workload"] for use in json.loads(run("explain", "secret/db", "-o", "json"))["others"]] == OTHER_USERS
+
+
+def test_a_kind_that_may_not_be_listed_is_named(cluster):
+    cluster.apply(DB)
     viewer = cluster.user([{"apiGroups": [""], "resources": ["pods", "secrets"], "verbs": ["get", "list"]}])
     assert "a use by kind Ingress would not show" in run("explain", "secret/db", "--kubeconfig", viewer)
 

@@ -12,21 +12,23 @@ from keyturn.kube.refs import KeyRef, Ref
 
 
 class Breakage(NamedTuple):
+    """Something that is wrong for a workload after a change of `object`."""
+
     object: Ref
     message: str
     stops_start: bool
-    # The change brings it about, or writes the very key and leaves it broken.
+    # Whether the change causes the fault, or writes the key concerned and leaves the fault in place.
     is_caused: bool
 
 
 def breakages(workload: Workload, before: Catalog, after: Catalog, changed: Collection[KeyRef]) -> list[Breakage]:
-    """What is wrong for the workload and its running Pods after a change.
+    """Return what is wrong for a workload and its running Pods once the keys `changed` are written.
 
-    A subPath that names no file counts: it may be harmless in a manifest, but not as the result of a change. An
+    A subPath that names no file counts, because it may be harmless in a manifest but not as the result of a change. An
     ignore annotation excuses only an unreadable file, which the program may not need.
     """
     earlier, later = _pods(workload, before), _pods(workload, after)
-    # By object and key only: a workload that lacked the whole object is no worse off for lacking one key of it.
+    # A workload that lacked the whole object is no worse off for lacking one of its keys.
     known = {(fault.object, fault.key) for pod in earlier for each in pod.containers for fault in each.faults}
     found = {}
     for fault in (fault for pod in later for each in pod.containers for fault in each.faults):

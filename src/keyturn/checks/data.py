@@ -10,8 +10,9 @@ from keyturn.kube.data import DATA_FIELDS, is_key
 from keyturn.kube.objects import at, mapping, text
 from keyturn.kube.well_known import LAST_APPLIED
 
-# Of the values alone, decoded.
+# The API server's limit on the sum of an object's decoded values.
 _MAX_BYTES = 2**20
+# The names of keys that hold a credential, and any name that is spelled like a variable.
 _CREDENTIAL = re.compile(
     r"(?i:(?<!ht)(?<!pg)pass(?:word|wd|phrase)?|pwd|secret|token|user(?:name)?|(?<![.])key|key.?id|dsn|ur[il])\Z"
     r"|\A[A-Z][A-Z0-9_]*\Z"
@@ -20,26 +21,31 @@ _ONE_LINE = re.compile(rb"[^\r\n]+[\r\n]+")
 
 
 def invalid_data(checked: CheckedObject, scope: CheckScope) -> Iterator[Problem]:
-    for flaw in checked.invalid_entries:
-        if flaw.is_pending and not scope.rendered:
+    """Report each entry that the API server would refuse, unless a later step may still fill it in."""
+    for entry in checked.invalid_entries:
+        if entry.is_pending and not scope.rendered:
             continue
-        key = str(flaw.field[-1]) if len(flaw.field) > 1 and is_key(str(flaw.field[-1])) else None
+        key = str(entry.field[-1]) if len(entry.field) > 1 and is_key(str(entry.field[-1])) else None
         rule, fix = "invalid-data", "correct the entry"
-        if flaw.message.endswith("base64"):
+        if entry.message.endswith("base64"):
             plain = "stringData" if checked.ref.kind == "Secret" else "data"
             rule, fix = "bad-base64", f"encode it with `printf %s VALUE | base64 -w0`, or move it to {plain}"
-        problem, _, advice = flaw.message.partition("; ")
-        yield Problem(rule, ERROR, flaw.field, f"the API server refuses it: {problem}", advice or fix, key=key)
+        problem, _, advice = entry.message.partition("; ")
+        yield Problem(rule, ERROR, entry.field, f"the API server refuses it: {problem}", advice or fix, key=key)
 
 
 def object_too_large(checked: CheckedObject, _scope: CheckScope) -> Iterator[Problem]:
+    """Report an object whose values are together larger than the API server allows."""
     if checked.contents and (size := sum(map(len, checked.contents.data.values()))) > _MAX_BYTES:
         message = f"it holds {size:,} bytes, and the API server refuses more than {_MAX_BYTES:,}"
         yield Problem("object-too-large", ERROR, (), message, "split it, and join the parts in a projected volume")
 
 
 def trailing_newline(checked: CheckedObject, _scope: CheckScope) -> Iterator[Problem]:
-    """Files end with a newline by right, so only one-line values under a credential's name count."""
+    """Report a credential that ends with a line break.
+
+    A file rightly ends with one, so only a value of one line under a credential's name counts.
+    """
     if checked.ref.kind != "Secret" or not checked.contents:
         return
     for key, value in checked.contents.data.items():
@@ -52,6 +58,7 @@ def trailing_newline(checked: CheckedObject, _scope: CheckScope) -> Iterator[Pro
 
 
 def last_applied_value(checked: CheckedObject, scope: CheckScope) -> Iterator[Problem]:
+    """Report a Secret whose values `kubectl apply` has copied into an annotation."""
     field = ("metadata", "annotations", LAST_APPLIED)
     if checked.ref.kind != "Secret" or not (written := text(checked.body, *field)):
         return

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from keyturn.checks.findings import ERROR, NOTE, WARNING, Problem, cannot_start
-from keyturn.checks.reloads import is_restarted
+from keyturn.checks.reloads import changes_without_restart
 from keyturn.checks.scope import CheckedPod
-from keyturn.checks.suggestions import closest_name, short_list, suggestion
-from keyturn.consumers import Fault, FaultKind, File, VolumeEntry, VolumeMount
+from keyturn.checks.suggestions import NameMatcher, short_list, suggestion
+from keyturn.consumers import FaultKind, File, VolumeEntry, VolumeMount
 from keyturn.kube.objects import FieldPath, at, entries, mapping, text
 from keyturn.kube.pods import Role, projections
 from keyturn.kube.refs import Ref
@@ -18,7 +18,10 @@ _TYPED_IN_DECIMAL = (400, 404, 440, 444, 460, 500)
 
 
 def subpath_frozen(pod: CheckedPod) -> Iterator[Problem]:
-    """A Job's next run gets the new file, and an init container would not reread any mount."""
+    """Report each object that is mounted through subPath, if nothing restarts the workload when the object changes.
+
+    Jobs are exempt because their next run gets the new file, and init containers because they reread no mount at all.
+    """
     if pod.workload.is_batch:
         return
     frozen: dict[Ref, list[tuple[str, FieldPath]]] = defaultdict(list)
@@ -30,38 +33,45 @@ def subpath_frozen(pod: CheckedPod) -> Iterator[Problem]:
             for source in container.mounts.unlisted:
                 if source.via == "subPath":
                     frozen[source.object].append((source.place, source.field))
-    for ref, places in frozen.items():
-        if not is_restarted(pod.workload, ref, pod.scope):
-            paths = short_list(path for path, _ in places)
-            message = f"a change to {ref} never reaches {paths} through subPath, and nothing restarts the workload"
-            fix = "mount the whole volume as a directory, or annotate the workload for a controller that restarts it"
-            severity = WARNING if ref.kind == "Secret" else NOTE
-            yield Problem("subpath-frozen", severity, places[0][1], message, fix, ref)
+    for ref in changes_without_restart(pod.workload, frozen, pod.scope):
+        paths = short_list(path for path, _ in frozen[ref])
+        message = f"a change to {ref} never reaches {paths} through subPath, and nothing restarts the workload"
+        fix = "mount the whole volume as a directory, or annotate the workload for a controller that restarts it"
+        severity = WARNING if ref.kind == "Secret" else NOTE
+        yield Problem("subpath-frozen", severity, frozen[ref][0][1], message, fix, ref)
 
 
 def subpath_missing(pod: CheckedPod) -> Iterator[Problem]:
+    """Report each subPath that names no file of its volume, for which the kubelet mounts an empty directory."""
+    advisers: dict[str, _SubPathAdviser] = {}
     for container in pod.containers:
         for fault in container.faults:
             if fault.rule is FaultKind.SUBPATH_MISSING:
+                mount = mapping(pod.spec, *fault.field)
+                if (volume := text(mount, "name")) not in advisers:
+                    advisers[volume] = _SubPathAdviser(pod, volume)
                 message, field = f"container {container.name}: {fault.message}", (*fault.field, "subPath")
-                yield Problem(fault.rule.value, WARNING, field, message, _subpath_fix(fault, pod), fault.object)
+                fix = advisers[volume].fix(text(mount, "subPath"))
+                yield Problem(fault.rule.value, WARNING, field, message, fix, fault.object)
 
 
 def unmountable(pod: CheckedPod) -> Iterator[Problem]:
+    """Report each volume that the kubelet cannot write, and each mount that the runtime cannot make."""
     fix = "give each file a path of its own; a projected volume puts several sources in one directory"
     for container in pod.containers:
         yield from cannot_start(container, FaultKind.UNMOUNTABLE, fix)
 
 
 def unreadable_mode(pod: CheckedPod) -> Iterator[Problem]:
+    """Report the files that the container's user certainly cannot read."""
     for container in pod.containers:
-        guarded = [file for file in container.files.values() if file.mode & 0o444 != 0o444 and file.mode <= 0o777]
+        restricted = [file for file in container.files.values() if file.mode & 0o444 != 0o444 and file.mode <= 0o777]
         # An id that is still a placeholder could turn out to be root's.
-        if not guarded or any(isinstance(number, str) for number in (container.user.uid, container.user.gid)):
+        if not restricted or any(isinstance(number, str) for number in (container.user.uid, container.user.gid)):
             continue
         user = container.user
         unreadable: dict[tuple[FieldPath, Ref], list[File]] = defaultdict(list)
-        for file in guarded:
+        for file in restricted:
             if file.certain and user.can_read(file.mode, file.owner, file.group) is False:
                 unreadable[file.mode_field or file.field, file.source.object].append(file)
         for (field, ref), files in unreadable.items():
@@ -77,6 +87,7 @@ def unreadable_mode(pod: CheckedPod) -> Iterator[Problem]:
 
 
 def decimal_mode(pod: CheckedPod) -> Iterator[Problem]:
+    """Report a mode that is invalid, or that looks like a usual octal one typed without its leading zero."""
     for field, mode in _modes(pod):
         is_valid = 0 <= mode <= 0o777
         if is_valid and mode not in _TYPED_IN_DECIMAL:
@@ -90,6 +101,7 @@ def decimal_mode(pod: CheckedPod) -> Iterator[Problem]:
 
 
 def path_clash(pod: CheckedPod) -> Iterator[Problem]:
+    """Report two sources of one volume that write the same path."""
     clashes: dict[tuple[FieldPath, FieldPath], list[tuple[VolumeEntry, VolumeEntry]]] = defaultdict(list)
     for container in pod.containers:
         for files in (container.files, container.pod_files):
@@ -100,8 +112,8 @@ def path_clash(pod: CheckedPod) -> Iterator[Problem]:
         later, earlier = pairs[0]
         paths = short_list(lost.path for _, lost in pairs)
         # The API server compares the paths that a projected volume spells out, and cannot know the objects' keys.
-        is_refused = "projected" in field and field[-2] == earlier_field[-2] == "items"
-        is_refused = is_refused and at(pod.spec, *field, "path") == at(pod.spec, *earlier_field, "path")
+        are_projected_items = "projected" in field and field[-2] == earlier_field[-2] == "items"
+        is_refused = are_projected_items and at(pod.spec, *field, "path") == at(pod.spec, *earlier_field, "path")
         result = "the API server refuses it" if is_refused else "only the later one arrives"
         message = f"volume {later.volume} gets {paths} from both {_origin(earlier)} and {_origin(later)}, so {result}"
         fix = "give each a path of its own under items"
@@ -109,6 +121,7 @@ def path_clash(pod: CheckedPod) -> Iterator[Problem]:
 
 
 def hidden_mount(pod: CheckedPod) -> Iterator[Problem]:
+    """Report the files that a container never sees because another mount covers them."""
     for container in pod.containers:
         hidden: dict[tuple[VolumeMount, Ref], list[File]] = defaultdict(list)
         for file, mount in container.hidden:
@@ -126,6 +139,7 @@ def hidden_mount(pod: CheckedPod) -> Iterator[Problem]:
 
 
 def repeated_mount_path(pod: CheckedPod) -> Iterator[Problem]:
+    """Report two mounts of one container at the same path, which the API server refuses."""
     for container in pod.containers:
         seen = set()
         for index, mount in enumerate(container.spec.get("volumeMounts") or ()):
@@ -136,22 +150,32 @@ def repeated_mount_path(pod: CheckedPod) -> Iterator[Problem]:
             seen.add(path)
 
 
-def _subpath_fix(fault: Fault, pod: CheckedPod) -> str:
-    mount = mapping(pod.spec, *fault.field)
-    subpath, names = text(mount, "subPath"), []
-    for volume in pod.spec["volumes"]:
-        if volume.get("name") != mount.get("name"):
-            continue
-        for ref, selector, _ in projections(volume, (), pod.workload.ref.namespace):
-            paths = {text(item, "key"): text(item, "path") for item in entries(selector, "items")}
-            if paths.get(subpath, subpath) != subpath:
-                return f"write {paths[subpath]}: with items, subPath takes the item's path and not its key"
-            contents = pod.scope.catalog.get(ref)
-            names += list(paths.values() or (contents.data if contents else ()))
-    return suggestion(closest_name(posixpath.normpath(subpath), names), "add the key, and replace the Pods that run")
+class _SubPathAdviser:
+    """Guesses which file of one volume a subPath was meant to name."""
+
+    def __init__(self, pod: CheckedPod, volume_name: str) -> None:
+        # The keys that `items` gives a path other than the key itself.
+        self._renamed: dict[str, str] = {}
+        names: list[str] = []
+        for volume in (each for each in pod.spec["volumes"] if each.get("name") == volume_name):
+            for ref, selector, _ in projections(volume, (), pod.workload.ref.namespace):
+                paths = {text(item, "key"): text(item, "path") for item in entries(selector, "items")}
+                for key, path in paths.items():
+                    if key != path:
+                        self._renamed.setdefault(key, path)
+                contents = pod.scope.catalog.get(ref)
+                names += paths.values() or (contents.data if contents else ())
+        self._matcher = NameMatcher(names)
+
+    def fix(self, subpath: str) -> str:
+        if subpath in self._renamed:
+            return f"write {self._renamed[subpath]}: with items, subPath takes the item's path and not its key"
+        meant = self._matcher.closest(posixpath.normpath(subpath))
+        return suggestion(meant, "add the key, and replace the Pods that run")
 
 
 def _modes(pod: CheckedPod) -> Iterator[tuple[FieldPath, int]]:
+    """Yield each mode that the Pod's volumes set, with its field."""
     for index, volume in enumerate(pod.spec.get("volumes") or ()):
         holders = [(found.selector, found.field) for found in projections(volume, ("volumes", index), "")]
         if "projected" in volume:

@@ -38,7 +38,7 @@ RULES = {
 
 
 class Severity(StrEnum):
-    """Gravest first."""
+    """How serious a problem is. The most serious comes first."""
 
     ERROR = "error"
     WARNING = "warning"
@@ -49,11 +49,11 @@ ERROR, WARNING, NOTE = Severity
 
 
 class Problem(NamedTuple):
-    """What a rule finds. No text of it holds a value."""
+    """What a rule finds. None of its texts holds a value."""
 
     rule: str
     severity: Severity
-    # Within the object, or within the Pod's spec for a rule about Pods.
+    # The path within the object, or within the Pod's spec for a rule about Pods.
     field: FieldPath
     # What will go wrong.
     message: str
@@ -64,7 +64,7 @@ class Problem(NamedTuple):
 
 
 class Finding(NamedTuple):
-    """A problem of one object. A live object has no location."""
+    """A problem together with the object that has it. An object from the cluster has no location."""
 
     object: Ref
     location: Location | None
@@ -72,6 +72,7 @@ class Finding(NamedTuple):
 
 
 def cannot_start(container: Container, rule: FaultKind, fix: str) -> Iterator[Problem]:
+    """Yield an error for each of the container's faults of one kind."""
     for fault in container.faults:
         if fault.rule is rule:
             message = f"container {container.name} cannot start: {fault.message}"

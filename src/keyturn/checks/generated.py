@@ -1,8 +1,10 @@
 """The Secrets and ConfigMaps that controllers will make, or add keys to, for the resources of an input.
 
-Where a resource leaves any doubt about the keys, the promise is open: no key then counts as missing.
+Where a resource leaves any doubt about the keys, the object is *open*: it may have further keys, so none counts as
+missing.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -14,9 +16,9 @@ from keyturn.manifests.document import Document
 
 TLS_KEYS = ("tls.crt", "tls.key")
 _CERTIFICATE_KEYS = (*TLS_KEYS, "ca.crt")
-_ISSUING = ("cert-manager.io/issuer", "cert-manager.io/cluster-issuer", "kubernetes.io/tls-acme")
-# A label or annotation that starts so asks some controller to fill the object.
-_FILLERS = (
+_ISSUER_ANNOTATIONS = ("cert-manager.io/issuer", "cert-manager.io/cluster-issuer", "kubernetes.io/tls-acme")
+# A label or annotation with one of these prefixes asks some controller to fill the object.
+_FILL_REQUESTS = (
     "secret-generator.v1.mittwald.de/",
     "replicator.v1.mittwald.de/replicate-from",
     "reflector.v1.k8s.emberstack.com/reflects",
@@ -27,23 +29,32 @@ _FILLERS = (
 
 
 class _Generated(NamedTuple):
+    """One object that a resource asks for. With `open`, the object may get more keys than `keys`."""
+
     name: str
     keys: Iterable[str] = ()
     open: bool = False
     kind: str = "Secret"
-    # Empty for the resource's own.
+    # Empty for the namespace of the resource that asks for the object.
     namespace: str = ""
 
 
 class GeneratedObjects(NamedTuple):
+    """The objects that controllers will make. The names of their keys are known, and their values are not."""
+
     contents: dict[Ref, Contents]
+    # For each object, the resource that asks for it.
     generators: dict[Ref, Ref]
     # Each workload that a controller restarts, with the Secret that it does so for.
     restarts: set[tuple[Ref, Ref]]
 
 
 def generated_objects(documents: Iterable[Document], namespace: str) -> GeneratedObjects:
+    """Return what controllers will make for these documents. `namespace` is for those that name none."""
     found = GeneratedObjects({}, {}, set())
+    # Several resources can add keys to one object.
+    keys: dict[Ref, list[str]] = defaultdict(list)
+    open_refs = set()
     for document in documents:
         body = document.body
         if not (reader := _READERS.get((group_of(body), body["kind"]))):
@@ -51,15 +62,21 @@ def generated_objects(documents: Iterable[Document], namespace: str) -> Generate
         generator, spec = ref_of(body, namespace), mapping(body, "spec")
         for generated in reader(body, spec, generator.name):
             ref = core_ref(generated.kind, generated.namespace or generator.namespace, generated.name)
-            earlier = found.contents.get(ref) or Contents({})
-            keys = [*earlier.data, *generated.keys]
-            found.contents[ref] = Contents.with_unknown_values(keys, open=generated.open or earlier.open or not keys)
+            keys[ref] += generated.keys
+            if generated.open or not keys[ref]:
+                open_refs.add(ref)
             found.generators[ref] = generator
-            for target in entries(spec, "rolloutRestartTargets"):
-                for kind in KINDS:
-                    if text(target, "kind") == kind.resource.kind:
-                        found.restarts.add((kind.resource.ref(ref.namespace, text(target, "name")), ref))
+            found.restarts.update((workload, ref) for workload in _restart_targets(spec, ref.namespace))
+    found.contents.update({ref: Contents.with_unknown_values(keys[ref], open=ref in open_refs) for ref in keys})
     return found
+
+
+def _restart_targets(spec: Object, namespace: str) -> Iterator[Ref]:
+    """Yield the workloads that Vault Secrets Operator is told to restart when the Secret changes."""
+    for target in entries(spec, "rolloutRestartTargets"):
+        for kind in KINDS:
+            if text(target, "kind") == kind.resource.kind:
+                yield kind.resource.ref(namespace, text(target, "name"))
 
 
 def _external_secret(_body: Object, spec: Object, name: str) -> Iterator[_Generated]:
@@ -79,7 +96,7 @@ def _external_secret(_body: Object, spec: Object, name: str) -> Iterator[_Genera
 
 
 def _cluster_external_secret(body: Object, spec: Object, name: str) -> Iterator[_Generated]:
-    """Which namespaces a selector picks is not known here, so those are left to be notes."""
+    """Yield a Secret for each namespace that is named. Those that a selector picks cannot be known from an input."""
     namespaces = spec.get("namespaces")
     for namespace in namespaces if isinstance(namespaces, list) else ():
         for generated in _external_secret(
@@ -105,19 +122,19 @@ def _certificate(_body: Object, spec: Object, _name: str) -> Iterator[_Generated
 
 
 def _ingress(body: Object, spec: Object, _name: str) -> Iterator[_Generated]:
-    if not mapping(body, "metadata", "annotations").keys().isdisjoint(_ISSUING):
+    if not mapping(body, "metadata", "annotations").keys().isdisjoint(_ISSUER_ANNOTATIONS):
         yield from (_Generated(text(entry, "secretName"), _CERTIFICATE_KEYS) for entry in entries(spec, "tls"))
 
 
 def _gateway(body: Object, spec: Object, _name: str) -> Iterator[_Generated]:
-    if not mapping(body, "metadata", "annotations").keys().isdisjoint(_ISSUING):
+    if not mapping(body, "metadata", "annotations").keys().isdisjoint(_ISSUER_ANNOTATIONS):
         for listener in entries(spec, "listeners"):
             for entry in entries(listener, "tls", "certificateRefs"):
                 yield _Generated(text(entry, "name"), _CERTIFICATE_KEYS)
 
 
 def _vault_secret(_body: Object, spec: Object, _name: str) -> Iterator[_Generated]:
-    """Vault's own fields become keys, unless all are excluded."""
+    """Yield the destination. The fields of the secret in Vault become keys too, unless all are excluded."""
     change = mapping(spec, "destination", "transformation")
     is_open = change.get("excludes") != [".*"] or bool(change.get("transformationRefs"))
     keys = [*mapping(change, "templates"), *(() if change.get("excludeRaw") else ["_raw"])]
@@ -139,13 +156,13 @@ def _secret_sync(_body: Object, spec: Object, name: str) -> Iterator[_Generated]
     yield _Generated(name, keys, bool(text(spec, "template", "dataFrom") or spec.get("adopt")))
 
 
-def _namesake(_body: Object, _spec: Object, name: str) -> Iterator[_Generated]:
+def _secret_of_same_name(_body: Object, _spec: Object, name: str) -> Iterator[_Generated]:
     yield _Generated(name, open=True)
 
 
-def _filled(body: Object, _spec: Object, name: str) -> Iterator[_Generated]:
+def _filled_by_controller(body: Object, _spec: Object, name: str) -> Iterator[_Generated]:
     declared = (*mapping(body, "metadata", "annotations"), *mapping(body, "metadata", "labels"))
-    if any(name.startswith(_FILLERS) for name in declared):
+    if any(each.startswith(_FILL_REQUESTS) for each in declared):
         yield _Generated(name, open=True, kind=body["kind"])
 
 
@@ -154,6 +171,7 @@ def _service(body: Object, _spec: Object, _name: str) -> Iterator[_Generated]:
         yield _Generated(name, TLS_KEYS)
 
 
+# By API group and kind. A reader is given a resource's body, spec and name, and yields the objects that it asks for.
 _READERS: dict[tuple[str, str], Callable[[Object, Object, str], Iterator[_Generated]]] = {
     ("external-secrets.io", "ExternalSecret"): _external_secret,
     ("external-secrets.io", "ClusterExternalSecret"): _cluster_external_secret,
@@ -167,9 +185,9 @@ _READERS: dict[tuple[str, str], Callable[[Object, Object, str], Iterator[_Genera
     ("secrets.hashicorp.com", "VaultPKISecret"): _vault_secret,
     ("secrets.hashicorp.com", "HCPVaultSecretsApp"): _vault_secret,
     ("secrets-store.csi.x-k8s.io", "SecretProviderClass"): _provider_class,
-    ("ricoberger.de", "VaultSecret"): _namesake,
-    ("onepassword.com", "OnePasswordItem"): _namesake,
-    ("", "Secret"): _filled,
-    ("", "ConfigMap"): _filled,
+    ("ricoberger.de", "VaultSecret"): _secret_of_same_name,
+    ("onepassword.com", "OnePasswordItem"): _secret_of_same_name,
+    ("", "Secret"): _filled_by_controller,
+    ("", "ConfigMap"): _filled_by_controller,
     ("", "Service"): _service,
 }

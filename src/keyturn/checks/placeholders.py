@@ -13,9 +13,10 @@ _EXEMPT = ("Application", "ApplicationSet", "CustomResourceDefinition")
 
 
 def unresolved_placeholder(body: Object) -> Iterator[Problem]:
+    """Report each field of a final object that still holds a placeholder, whole or damaged."""
     if body.get("kind") in _EXEMPT:
         return
-    # The server's own fields are large, and only repeat the others.
+    # managedFields and status are large, and only repeat the other fields.
     metadata = {name: value for name, value in (body.get("metadata") or {}).items() if name != "managedFields"}
     for field, cause in find_leftovers({**body, "metadata": metadata, "status": None}):
         if field[-1] != LAST_APPLIED:

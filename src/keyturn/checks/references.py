@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from keyturn.checks.findings import ERROR, NOTE, WARNING, Problem, Severity
 from keyturn.checks.generated import TLS_KEYS
 from keyturn.checks.scope import CheckedObject, CheckedPod, CheckScope
-from keyturn.checks.suggestions import closest_name, suggestion
+from keyturn.checks.suggestions import suggestion
 from keyturn.checks.uses import VIA_PULL_SECRETS, account_uses, ingress_uses, secret_uses
 from keyturn.consumers import FILLED_LATER, Container, Fault, FaultKind, unmodelled_reads
 from keyturn.kube.data import holds_placeholder
@@ -18,6 +18,7 @@ _PULL_KEYS = (".dockerconfigjson", ".dockercfg")
 
 
 def missing_object(pod: CheckedPod) -> Iterator[Problem]:
+    """Report each object that a container needs in order to start, and that is not there."""
     catalog, seen = pod.scope.catalog, set()
     for container in pod.containers:
         for ref, field in _required(container):
@@ -29,15 +30,18 @@ def missing_object(pod: CheckedPod) -> Iterator[Problem]:
 
 
 def missing_key(pod: CheckedPod) -> Iterator[Problem]:
+    """Report each key that a container needs in order to start, and that its object does not have."""
     for container in pod.containers:
         for fault in container.faults:
-            if fault.rule is FaultKind.MISSING_KEY and (pod.scope.rendered or not FILLED_LATER.search(fault.key or "")):
+            is_filled_later = not pod.scope.rendered and FILLED_LATER.search(fault.key or "")
+            if fault.rule is FaultKind.MISSING_KEY and not is_filled_later:
                 yield _missing_key(fault, container, pod.scope)
 
 
 def mistyped_optional_key(pod: CheckedPod) -> Iterator[Problem]:
-    """An optional key may well be absent. It is a slip if the object has nearly that key, and nothing here reads it."""
+    """Report an optional key that is absent, if its object has nearly that key and the container does not read that."""
     for container in pod.containers:
+        keys_read = None
         for index, entry in enumerate(container.spec.get("env") or ()):
             for name, selector in (entry.get("valueFrom") or {}).items():
                 if name not in KEY_REF_KINDS or not selector or not selector.get("optional"):
@@ -46,19 +50,23 @@ def mistyped_optional_key(pod: CheckedPod) -> Iterator[Problem]:
                 contents, key = pod.scope.catalog.get(ref), selector.get("key", "")
                 if not contents or not contents.lacks(key) or not (meant := pod.scope.key_meant(ref, key)):
                     continue
-                if all(read.source != KeyRef(ref, meant) for read in container.reads()):
+                if keys_read is None:
+                    keys_read = {read.source for read in container.reads()}
+                if KeyRef(ref, meant) not in keys_read:
                     message = f"{ref} has no key {key}, so the optional variable {entry.get('name')} is not set from it"
                     field = (*container.field, "env", index, "valueFrom", name, "key")
                     yield Problem("missing-key", NOTE, field, message, f"did you mean {meant}?", ref, key)
 
 
 def missing_pull_secret(pod: CheckedPod) -> Iterator[Problem]:
+    """Report each pull secret of the Pod that is absent or holds no registry credentials."""
     for index, entry in enumerate(pod.spec.get("imagePullSecrets") or ()):
         ref = core_ref("Secret", pod.workload.ref.namespace, entry.get("name", ""))
         yield from _pull_secret(ref, ("imagePullSecrets", index), pod.scope)
 
 
 def missing_driver_secret(pod: CheckedPod) -> Iterator[Problem]:
+    """Report each absent Secret that a storage driver needs in order to mount a volume."""
     if all("secret" in volume or "configMap" in volume for volume in pod.spec.get("volumes") or ()):
         return
     for via, ref in unmodelled_reads(pod.body, pod.workload.ref.namespace):
@@ -67,6 +75,7 @@ def missing_driver_secret(pod: CheckedPod) -> Iterator[Problem]:
 
 
 def ingress_tls(checked: CheckedObject, scope: CheckScope) -> Iterator[Problem]:
+    """Report each TLS Secret of an Ingress that is absent, or lacks its certificate or key."""
     for _, ref, _, field in ingress_uses(checked.ref, checked.body):
         yield from _absent(ref, field, "its hosts get a default certificate, or none, without", WARNING, scope)
         contents = scope.catalog.get(ref)
@@ -77,6 +86,7 @@ def ingress_tls(checked: CheckedObject, scope: CheckScope) -> Iterator[Problem]:
 
 
 def service_account(checked: CheckedObject, scope: CheckScope) -> Iterator[Problem]:
+    """Report each Secret of a ServiceAccount that is absent, and each pull secret without credentials."""
     for _, ref, via, field in account_uses(checked.ref, checked.body):
         if via == VIA_PULL_SECRETS:
             yield from _pull_secret(ref, field, scope)
@@ -85,13 +95,14 @@ def service_account(checked: CheckedObject, scope: CheckScope) -> Iterator[Probl
 
 
 def referenced_objects(workloads: Collection[Workload], objects: Iterable[CheckedObject]) -> Iterator[Ref]:
-    """Every object that these rules ask about."""
+    """Yield every object that the rules will look up, so that it can be read from a cluster beforehand."""
     for workload in workloads:
         yield from workload.references
     yield from (use.secret for use in secret_uses(workloads, ((checked.ref, checked.body) for checked in objects)))
 
 
 def _required(container: Container) -> Iterator[tuple[Ref, FieldPath]]:
+    """Yield each object that a container cannot start without, and the field that names the object."""
     for fault in container.faults:
         if fault.rule is FaultKind.MISSING_OBJECT:
             yield fault.object, fault.field
@@ -99,7 +110,8 @@ def _required(container: Container) -> Iterator[tuple[Ref, FieldPath]]:
         if not source.optional:
             yield source.object, source.field
     for variable in container.variables.values():
-        if variable.via == "env" and not variable.optional and variable.parts and type(variable.parts[0]) is KeyRef:
+        is_required = variable.via == "env" and not variable.optional
+        if is_required and variable.parts and type(variable.parts[0]) is KeyRef:
             yield variable.parts[0].object, variable.field
     for file in container.files.values():
         if not file.optional:
@@ -107,18 +119,21 @@ def _required(container: Container) -> Iterator[tuple[Ref, FieldPath]]:
 
 
 def _absent(ref: Ref, field: FieldPath, need: str, severity: Severity, scope: CheckScope) -> Iterator[Problem]:
-    """`severity` holds where the object is known not to exist."""
+    """Yield a problem if the object is not there. `need` begins the message.
+
+    `severity` applies if the object is known not to exist. One that an input merely lacks gets a note.
+    """
     if scope.catalog.get(ref) or not ref.name or holds_placeholder(ref.name):
         return
     is_known = ref in scope.catalog
     where = f"does not exist in namespace {ref.namespace}" if is_known else "is not in the input"
     fix = f"create it in namespace {ref.namespace}" + ("" if is_known else ", unless something else does")
-    twin = ref._replace(kind="ConfigMap" if ref.kind == "Secret" else "Secret")
+    other_kind = ref._replace(kind="ConfigMap" if ref.kind == "Secret" else "Secret")
     if others := scope.namespaces(ref.kind, ref.name):
         where = f"is in namespace {others[0]} and not in {ref.namespace}"
         fix = f"a reference cannot cross namespaces, so {fix}"
-    elif scope.catalog.get(twin):
-        fix = f"did you mean {twin}? If not, {fix}"
+    elif scope.catalog.get(other_kind):
+        fix = f"did you mean {other_kind}? If not, {fix}"
     else:
         fix = suggestion(scope.name_meant(ref), fix)
     yield Problem("missing-object", severity if is_known else NOTE, field, f"{need} {ref}, which {where}", fix, ref)
@@ -129,7 +144,7 @@ def _missing_key(fault: Fault, container: Container, scope: CheckScope) -> Probl
     contents = scope.catalog[ref]
     assert contents
     severity, lack = ERROR, "has no such key"
-    fix = suggestion(closest_name(key, contents.data), "add the key, or mark the reference optional")
+    fix = suggestion(scope.closest_key(ref, key), "add the key, or mark the reference optional")
     if key in contents.binary:
         lack, fix = "has it under binaryData, where variables cannot read it", "move it to data, or mount it as a file"
     elif (generator := scope.generated.generators.get(ref)) and generator != ref:

@@ -1,13 +1,13 @@
 """Whether anything restarts a workload after a change, and the rules about annotations that ask for it."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import chain
 
 from keyturn import go
 from keyturn.checks.findings import ERROR, NOTE, WARNING, Problem
 from keyturn.checks.scope import CheckScope
-from keyturn.checks.suggestions import closest_name
+from keyturn.checks.suggestions import NameMatcher
 from keyturn.consumers import (
     ON_CHANGE_VALUES,
     ReloaderSettings,
@@ -25,15 +25,15 @@ from keyturn.kube.well_known import ON_CHANGE, RELOADER_DOMAIN
 
 _RELOADER = ReloaderSettings()
 _NAMES = _RELOADER.names
-_KINDS = tuple(_NAMES.reload)
-_AUTOS = {_NAMES.auto: _KINDS, **{name: (kind,) for kind, name in _NAMES.typed_auto.items()}}
-_DECIDING = {name for kind in _KINDS for name in _NAMES.deciding(kind)}
+_OBJECT_KINDS = tuple(_NAMES.reload)
+_DECIDING = {name for kind in _OBJECT_KINDS for name in _NAMES.deciding(kind)}
 _KNOWN = {
     *_DECIDING,
     *_NAMES.exclude.values(),
     *(f"{RELOADER_DOMAIN}/{name}" for name in ("match", "ignore", "rollout-strategy", "last-reloaded-from")),
     *(f"deployment.{RELOADER_DOMAIN}/{name}" for name in ("pause-period", "paused-at")),
 }
+_RESTARTED_BY_VAULT_OPERATOR = "vso.secrets.hashicorp.com/restartedAt"
 _WAVE = "wave.pusher.com/update-on-config-change"
 # A digest in the Pod template, by which Helm and its like roll a workload when they change an object.
 _DIGEST = re.compile(r"(?i)checksum|hash|sha1|sha256|digest|rollme")
@@ -41,25 +41,27 @@ _DIGEST = re.compile(r"(?i)checksum|hash|sha1|sha256|digest|rollme")
 _GENERATED_NAME = re.compile(r"-[24-9bcdfghkmt]{10}\Z")
 
 
-def is_restarted(workload: Workload, ref: Ref, scope: CheckScope) -> bool:
-    """Also true for an object that cannot change under its name."""
-    body = scope.bodies.get(ref, {})
+def changes_without_restart(workload: Workload, refs: Collection[Ref], scope: CheckScope) -> Iterator[Ref]:
+    """Yield those of the objects that can change under their name while nothing restarts the workload."""
+    if not refs:
+        return
     own, template = annotations(workload.body), annotations(workload.template)
-    # A digest made at deploy time cannot follow what a controller writes later.
-    has_digest = ref not in scope.generated.generators and any(map(_DIGEST.search, template))
-    return bool(
-        has_digest
-        or body.get("immutable")
-        or _GENERATED_NAME.search(ref.name)
-        or ((ON_CHANGE in own or ON_CHANGE in template) and on_change(workload) != "ignore")
-        or own.get(_WAVE) == "true"
-        or (workload.ref, ref) in scope.generated.restarts
-        or "vso.secrets.hashicorp.com/restartedAt" in template
-        or _RELOADER.trigger(workload, ref, body)
-    )
+    asks_keyturn = (ON_CHANGE in own or ON_CHANGE in template) and on_change(workload) != "ignore"
+    if asks_keyturn or own.get(_WAVE) == "true" or _RESTARTED_BY_VAULT_OPERATOR in template:
+        return
+    has_digest = any(map(_DIGEST.search, template))
+    for ref in refs:
+        body = scope.bodies.get(ref, {})
+        cannot_change = body.get("immutable") or _GENERATED_NAME.search(ref.name)
+        # A digest made at deploy time cannot follow what a controller writes later.
+        is_in_digest = has_digest and ref not in scope.generated.generators
+        is_restart_target = (workload.ref, ref) in scope.generated.restarts
+        if not (cannot_change or is_in_digest or is_restart_target or _RELOADER.trigger(workload, ref, body)):
+            yield ref
 
 
 def reload_unmatched(workload: Workload, scope: CheckScope) -> Iterator[Problem]:
+    """Report each annotation, of Keyturn's or Reloader's, that does not do what it appears to do."""
     holders: list[FieldPath] = [(), workload.template_path] if kind_of(workload.ref) else []
     for holder in dict.fromkeys(holders):
         declared = at(workload.body, *holder, "metadata", "annotations") or {}
@@ -69,22 +71,26 @@ def reload_unmatched(workload: Workload, scope: CheckScope) -> Iterator[Problem]
                 message = f"{name} has an unknown value, so Keyturn refuses to deliver to the workload"
                 yield Problem("reload-unmatched", ERROR, field, message, f"use one of {', '.join(ON_CHANGE_VALUES)}")
             elif "stakater" in name.partition("/")[0] and "secretproviderclass" not in name:
-                for problem in _reloader(name, str(value or ""), declared, workload, scope):
+                for problem in _reloader_annotation(name, str(value or ""), declared, workload, scope):
                     yield problem._replace(field=field)
 
 
-def _reloader(
+def _reloader_annotation(
     name: str, value: str, declared: Mapping[str, str], workload: Workload, scope: CheckScope
 ) -> Iterator[Problem]:
-    kinds = [kind for kind in _KINDS if name in _NAMES.deciding(kind)]
+    """Report what is wrong with one annotation. `declared` has all those of the workload or template that it is on."""
+    kinds = [kind for kind in _OBJECT_KINDS if name in _NAMES.deciding(kind)]
     if name not in _KNOWN:
-        if meant := closest_name(name, _KNOWN, 0.9):
+        if meant := NameMatcher(_KNOWN).closest(name, 0.9):
             yield _unmatched(f"Reloader knows no annotation {name}", f"did you mean {meant}?")
     elif name in (_NAMES.match, _NAMES.ignore):
         yield _unmatched(f"Reloader does not read {name} on a workload", "put it on the Secret or ConfigMap")
     elif name in _NAMES.exclude.values():
         if declared is not annotations(workload.body):
             yield _unmatched(f"Reloader does not read {name} on a Pod template", "move it to the workload's metadata")
+    elif name == _NAMES.pause_period and go.parse_duration(value) is None:
+        message = f"{name} is not a duration that Go can parse, so restarts do not pause"
+        yield _unmatched(message, "write a number and a unit, such as 90s, 5m or 24h; there is no unit for days")
     elif not kinds or value in go.FALSE:
         return
     elif not workload.known_to_reloader:
@@ -94,38 +100,41 @@ def _reloader(
             message = f"Reloader passes over {name} on the Pod template, as the workload has annotations of its own"
             yield _unmatched(message, "keep all of Reloader's annotations in one place")
     elif name == _NAMES.reload[kinds[0]]:
-        for pattern in comma_separated(value):
-            yield from _pattern(name, pattern, kinds[0], workload, scope)
+        yield from _unmatched_entries(name, value, kinds[0], workload, scope)
     elif value != "true" and (name == _NAMES.search or value not in go.TRUE):
         yield _unmatched(f"Reloader does not take the value of {name} for true", 'write "true"')
     elif not (refs := [ref for ref in workload.references if ref.kind in kinds]):
         message = f"{name} does nothing, as the workload reads no {' or '.join(kinds)}"
         yield _unmatched(message, "name the object in a reload annotation, or remove this one")._replace(severity=NOTE)
-    elif name == _NAMES.search and all(_is_unmarked(ref, scope) for ref in refs):
+    elif name == _NAMES.search and all(_lacks_match_annotation(ref, scope) for ref in refs):
         message = f"{name} does nothing, as no object that the workload reads has {_NAMES.match}"
         yield _unmatched(message, f'annotate the Secret or ConfigMap with {_NAMES.match}: "true"')
 
 
-def _pattern(name: str, pattern: str, kind: str, workload: Workload, scope: CheckScope) -> Iterator[Problem]:
-    if not is_valid_pattern(pattern):
-        yield _unmatched(f"{pattern} in {name} is no regular expression, so Reloader skips it", "write .* for any text")
-        return
+def _unmatched_entries(name: str, value: str, kind: str, workload: Workload, scope: CheckScope) -> Iterator[Problem]:
+    """Report each entry of the `reload` annotation `name` that matches no object of this kind."""
     namespace = workload.ref.namespace
-    read = sorted(ref.name for ref in workload.references if ref.kind == kind)
-    if pattern in read or scope.catalog.get(core_ref(kind, namespace, pattern)):
-        return
-    others = () if is_literal(pattern) else chain(read, scope.names(kind, namespace))
-    if any(matches_name(pattern, other) for other in others):
-        return
-    meant = closest_name(pattern, read)
-    fix = f"did you mean {meant}?" if meant else f"name a {kind} of namespace {namespace}, or remove the entry"
-    where = "in its namespace" if scope.live else "that the input has or the workload reads"
-    problem = _unmatched(f"{pattern} in {name} matches no {kind} {where}, so it restarts nothing", fix)
-    # Offline, a program may read through the API an object that is made elsewhere.
-    yield problem if scope.live or workload.references else problem._replace(severity=NOTE)
+    read = {ref.name for ref in workload.references if ref.kind == kind}
+    matcher = NameMatcher(sorted(read))
+    for pattern in comma_separated(value):
+        if not is_valid_pattern(pattern):
+            message = f"{pattern} in {name} is no regular expression, so Reloader skips it"
+            yield _unmatched(message, "write .* for any text")
+            continue
+        is_known_name = pattern in read or scope.catalog.get(core_ref(kind, namespace, pattern))
+        candidates = () if is_literal(pattern) else chain(read, scope.names(kind, namespace))
+        if is_known_name or any(matches_name(pattern, candidate) for candidate in candidates):
+            continue
+        meant = matcher.closest(pattern)
+        fix = f"did you mean {meant}?" if meant else f"name a {kind} of namespace {namespace}, or remove the entry"
+        where = "in its namespace" if scope.live else "that the input has or the workload reads"
+        problem = _unmatched(f"{pattern} in {name} matches no {kind} {where}, so it restarts nothing", fix)
+        # Offline, a program may read through the API an object that is made elsewhere.
+        yield problem if scope.live or workload.references else problem._replace(severity=NOTE)
 
 
-def _is_unmarked(ref: Ref, scope: CheckScope) -> bool:
+def _lacks_match_annotation(ref: Ref, scope: CheckScope) -> bool:
+    """Whether the object is known not to have the annotation that Reloader's `search` looks for."""
     is_seen = ref in scope.bodies and ref not in scope.generated.generators
     return is_seen and annotations(scope.bodies[ref]).get(_NAMES.match) != "true"
 

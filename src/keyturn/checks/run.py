@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from keyturn.checks import data, files, placeholders, references, reloads, variables
 from keyturn.checks.findings import NOTE, WARNING, Finding, Problem, Severity
@@ -34,6 +35,7 @@ _VOLUME_RULES = (
     files.hidden_mount,
     files.repeated_mount_path,
 )
+# The rules that are also applied to running Pods, which may differ from their template.
 _START_RULES = (references.missing_object, references.missing_key, variables.unusable_env_value)
 _OBJECT_RULES = (data.invalid_data, data.object_too_large, data.trailing_newline, data.last_applied_value)
 _REFERRER_RULES = (references.ingress_tls, references.service_account)
@@ -42,6 +44,8 @@ _RANKS = {severity: rank for rank, severity in enumerate(Severity)}
 
 @dataclass(repr=False)
 class CheckReport:
+    """The findings of one run, with the numbers of workloads and objects checked, and of findings ignored."""
+
     findings: list[Finding] = field(default_factory=list)
     workloads: int = 0
     objects: int = 0
@@ -50,34 +54,42 @@ class CheckReport:
     skipped: list[str] = field(default_factory=list)
 
     def reaches(self, severity: Severity) -> bool:
+        """Whether any finding is at least this serious."""
         return any(_RANKS[finding.problem.severity] <= _RANKS[severity] for finding in self.findings)
 
 
 def check(
     scope: CheckScope,
     ignores: Ignores,
-    only: Collection[str] | None = None,
-    has: Callable[[Declaration | None], bool] = lambda _: True,
+    only_files: Collection[str] | None = None,
+    is_selected: Callable[[Declaration | None], bool] = lambda _: True,
 ) -> CheckReport:
-    """`only` keeps to the findings that lie in these files, or are about an object in them.
+    """Apply every rule to the objects of a scope.
 
-    `has` picks the objects to check; the rest are only looked up.
+    With `only_files`, a finding is kept only if it lies in one of those files or is about an object in one.
+    `is_selected` picks the objects to check by their documents, and the rest are only looked up.
     """
-    workloads = [workload for workload in scope.workloads if has(workload.document)]
-    objects = [checked for checked in scope.objects if has(checked.document)]
-    wanted = {each.ref for each in scope.objects if only and each.document and each.document.location.file in only}
+    workloads = [workload for workload in scope.workloads if is_selected(workload.document)]
+    objects = [checked for checked in scope.objects if is_selected(checked.document)]
+    located = ((each.ref, each.document.location.file) for each in scope.objects if each.document)
+    in_those_files = {ref for ref, file in located if file in only_files} if only_files else set()
     report = CheckReport([], len(workloads), len(workloads) + len(objects), 0, list(scope.skipped))
 
-    def record(ref: Ref, document: Declaration | None, holders: Iterable[Object], problems: Iterable[Problem]) -> None:
+    @cache
+    def ignored_by(ref: Ref | None) -> set[str]:
+        return set(ignored_rules(scope.bodies.get(ref, {}))) if ref else set()
+
+    def record(ref: Ref, document: Declaration | None, bodies: Iterable[Object], problems: Iterable[Problem]) -> None:
         if not (problems := list(problems)):
             return
-        own = [name for holder in holders for name in ignored_rules(holder)]
+        own = {name for body in bodies for name in ignored_rules(body)}
         file = document.location.file if document else None
         for problem in problems:
-            if only is not None and file not in only and problem.about not in wanted:
+            is_wanted = only_files is None or file in only_files or problem.about in in_those_files
+            if not is_wanted:
                 continue
-            named = ignored_rules(scope.bodies.get(problem.about, {})) if problem.about else ()
-            if covers((*own, *named), problem.rule) or ignores.cover(ref, file, problem):
+            is_annotated = covers(own, problem.rule) or covers(ignored_by(problem.about), problem.rule)
+            if is_annotated or ignores.cover(ref, file, problem):
                 report.ignored += 1
             else:
                 report.findings.append(Finding(ref, document.locate(*problem.field) if document else None, problem))
@@ -90,7 +102,7 @@ def check(
 
 
 def merge_reports(reports: Sequence[CheckReport]) -> CheckReport:
-    """Errors come last, beside the summary, where a terminal still shows them."""
+    """Join reports and sort their findings. Errors come last, beside the summary, where a terminal still shows them."""
     return CheckReport(
         sorted((finding for report in reports for finding in report.findings), key=_order),
         sum(report.workloads for report in reports),
@@ -119,7 +131,10 @@ def _of_workload(workload: Workload, scope: CheckScope) -> Iterator[Problem]:
 
 
 def _of_running_pods(workload: Workload, scope: CheckScope, of_template: Iterable[Problem]) -> Iterator[Problem]:
-    """A Pod of an earlier template, or one that admission added to, can need what the template does not."""
+    """Report what keeps a running Pod from starting again, unless its template has the same problem.
+
+    A Pod of an earlier template, or one that admission added to, can need what the template does not.
+    """
     seen = {(problem.rule, problem.about, problem.key) for problem in of_template if problem.severity is not NOTE}
     for body in workload.pods:
         if body is workload.pod or body["metadata"].get("deletionTimestamp"):

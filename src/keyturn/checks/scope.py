@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from keyturn.checks.generated import GeneratedObjects, generated_objects
-from keyturn.checks.suggestions import TypoIndex
+from keyturn.checks.suggestions import NameMatcher, TypoIndex
 from keyturn.consumers import Catalog, Container, InvalidEntry, containers, describe
 from keyturn.kube.data import DATA_FIELDS, Contents
 from keyturn.kube.kinds import Workload
@@ -15,8 +15,8 @@ from keyturn.kube.objects import Object, group_of
 from keyturn.kube.refs import Ref, core_ref, ref_of
 from keyturn.manifests.document import Document
 
-# The control plane publishes these in every namespace.
-_EVERYWHERE = {"kube-root-ca.crt": "ca.crt", "openshift-service-ca.crt": "service-ca.crt"}
+# The ConfigMaps that the control plane publishes, each with its key.
+_IN_EVERY_NAMESPACE = {"kube-root-ca.crt": "ca.crt", "openshift-service-ca.crt": "service-ca.crt"}
 
 
 class CheckedObject(NamedTuple):
@@ -31,34 +31,49 @@ class CheckedObject(NamedTuple):
 
 @dataclass(repr=False)
 class CheckScope:
+    """The workloads and other objects to check, with indexes in which rules look up what those refer to."""
+
     catalog: Catalog
     workloads: Sequence[Workload] = ()
     objects: Sequence[CheckedObject] = ()
     generated: GeneratedObjects = field(default_factory=lambda: GeneratedObjects({}, {}, set()))
+    # Whether the objects come from a cluster.
     live: bool = False
-    # Placeholders should be gone by now.
+    # Whether the objects are final, so that a placeholder in one is an error.
     rendered: bool = False
-    # Values from a store may stand in any field.
+    # Whether placeholders were resolved, so that any field may hold a value from a store.
     resolved: bool = False
     # What could not be read.
     skipped: list[str] = field(default_factory=list)
     _typo_indexes: dict[Ref, TypoIndex] = field(default_factory=dict)
+    _key_matchers: dict[Ref, NameMatcher] = field(default_factory=dict)
 
     @cached_property
     def bodies(self) -> dict[Ref, Object]:
+        """The Secrets and ConfigMaps, as they are written."""
         return {checked.ref: checked.body for checked in self.objects if checked.contents}
 
     def names(self, kind: str, namespace: str) -> Sequence[str]:
+        """Return the names of the Secrets, or of the ConfigMaps, in a namespace."""
         return self._index[0].get((kind, namespace), ())
 
     def namespaces(self, kind: str, name: str) -> Sequence[str]:
+        """Return the namespaces that have an object of this kind and name."""
         return self._index[1].get((kind, name), ())
 
     def name_meant(self, ref: Ref) -> str | None:
+        """Return the name of an object that is one typing mistake away from `ref`, if there is one."""
         return self._meant(ref._replace(name=""), self.names(ref.kind, ref.namespace), ref.name)
 
     def key_meant(self, ref: Ref, key: str) -> str | None:
+        """Return a key of the object that is one typing mistake away from `key`, if there is one."""
         return self._meant(ref, (self.catalog[ref] or Contents({})).data, key)
+
+    def closest_key(self, ref: Ref, key: str) -> str | None:
+        """Return the key of an object that is most like this one, if any is similar."""
+        if ref not in self._key_matchers:
+            self._key_matchers[ref] = NameMatcher((self.catalog[ref] or Contents({})).data)
+        return self._key_matchers[ref].closest(key)
 
     def _meant(self, place: Ref, names: Iterable[str], name: str) -> str | None:
         if place not in self._typo_indexes:
@@ -76,7 +91,7 @@ class CheckScope:
 
 
 class CheckedPod:
-    """A workload's Pod, as it would be if it started now."""
+    """A workload's Pod or template, with what its containers would get if they started now."""
 
     def __init__(self, workload: Workload, body: Object, scope: CheckScope) -> None:
         self.workload = workload
@@ -89,14 +104,16 @@ class CheckedPod:
 def scope_of_input(
     documents: Sequence[Document], namespace: str, *, rendered: bool = False, resolved: bool = False
 ) -> CheckScope:
+    """Return the scope of an input. `namespace` is for the objects that name none."""
     generated = generated_objects(documents, namespace)
     described = describe(documents, namespace, generated.contents)
     catalog = dict(described.catalog)
     declared = {id(workload.document) for workload in described.workloads}
     invalid_entries = defaultdict(list)
-    for flaw in described.invalid_entries:
-        invalid_entries[id(flaw.document)].append(flaw)
+    for entry in described.invalid_entries:
+        invalid_entries[id(entry.document)].append(entry)
     objects = []
+    earlier_definitions: dict[Ref, list[Contents | None]] = defaultdict(list)
     for document in documents:
         if id(document) in declared or document.absent:
             continue
@@ -106,22 +123,30 @@ def scope_of_input(
             contents = described.catalog.get(ref)
             if described.documents[ref] is not document:
                 contents = describe([document], namespace).catalog[ref]
-                catalog[ref] = _either(contents, catalog[ref])
+                earlier_definitions[ref].append(contents)
         objects.append(CheckedObject(ref, body, document, contents, invalid_entries.get(id(document), ())))
+    for ref, earlier in earlier_definitions.items():
+        catalog[ref] = _with_earlier_keys(catalog[ref], earlier)
     for ref, contents in _published({workload.ref.namespace for workload in described.workloads}):
         catalog.setdefault(ref, contents)
     return CheckScope(catalog, described.workloads, objects, generated, rendered=rendered, resolved=resolved)
 
 
-def _either(earlier: Contents | None, later: Contents | None) -> Contents | None:
-    """A folder often holds one definition for each environment, so a key of any of them is not missing."""
-    if not earlier or not later:
-        return later
-    unknown = later.unknown | (earlier.data.keys() - later.data.keys())
-    return Contents({**earlier.data, **later.data}, later.binary, frozenset(unknown), earlier.open or later.open)
+def _with_earlier_keys(last: Contents | None, earlier: Sequence[Contents | None]) -> Contents | None:
+    """Add the keys of an object's earlier definitions to its last one, with unknown values.
+
+    A folder often holds one definition for each environment, so a key that any of them has is not missing.
+    """
+    if not last:
+        return None
+    definitions = [*filter(None, reversed(earlier)), last]
+    data = {key: value for each in definitions for key, value in each.data.items()}
+    unknown = last.unknown | (data.keys() - last.data.keys())
+    return Contents(data, last.binary, frozenset(unknown), any(each.open for each in definitions))
 
 
 def _published(namespaces: Iterable[str]) -> Iterable[tuple[Ref, Contents]]:
+    """Yield the ConfigMaps that exist in these namespaces although no input declares them."""
     for namespace in namespaces:
-        for name, key in _EVERYWHERE.items():
+        for name, key in _IN_EVERY_NAMESPACE.items():
             yield core_ref("ConfigMap", namespace, name), Contents.with_unknown_values([key])

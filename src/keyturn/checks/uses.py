@@ -9,12 +9,12 @@ from keyturn.kube.objects import FieldPath, Object, entries, group_of, text
 from keyturn.kube.pods import pull_secrets
 from keyturn.kube.refs import Ref, core_ref
 
-# The kinds, other than workloads, that name Secrets.
-REFERRERS = ("Ingress", "ServiceAccount")
 VIA_PULL_SECRETS = "imagePullSecrets, read anew for each pull"
 
 
 class SecretUse(NamedTuple):
+    """One object's use of a Secret. `via` says how it is used, in words for the user."""
+
     user: Ref
     secret: Ref
     via: str
@@ -22,6 +22,7 @@ class SecretUse(NamedTuple):
 
 
 def secret_uses(workloads: Iterable[Workload], others: Iterable[tuple[Ref, Object]]) -> Iterator[SecretUse]:
+    """Yield the pull secrets and storage drivers' Secrets of the workloads, and the Secrets that `others` name."""
     for workload in workloads:
         ref = workload.ref
         # Admission gives a Pod the pull secrets of its service account.
@@ -34,6 +35,7 @@ def secret_uses(workloads: Iterable[Workload], others: Iterable[tuple[Ref, Objec
 
 
 def ingress_uses(ref: Ref, body: Object) -> Iterator[SecretUse]:
+    """Yield the TLS Secrets of an Ingress. Any other kind of object has none."""
     if ref.kind == "Ingress" and group_of(body) in ("networking.k8s.io", "extensions", ""):
         for index, entry in enumerate(entries(body, "spec", "tls")):
             secret = core_ref("Secret", ref.namespace, text(entry, "secretName"))
@@ -41,6 +43,7 @@ def ingress_uses(ref: Ref, body: Object) -> Iterator[SecretUse]:
 
 
 def account_uses(ref: Ref, body: Object) -> Iterator[SecretUse]:
+    """Yield the Secrets that a ServiceAccount lists. Any other kind of object has none."""
     if ref.kind == "ServiceAccount" and not group_of(body):
         for section, via in (("imagePullSecrets", VIA_PULL_SECRETS), ("secrets", "its list of secrets")):
             for index, entry in enumerate(entries(body, section)):

@@ -7,16 +7,16 @@ from collections.abc import Iterable, Iterator
 
 from keyturn.checks.findings import ERROR, NOTE, WARNING, Problem, cannot_start
 from keyturn.checks.scope import CheckedPod
-from keyturn.checks.suggestions import closest_name, short_list
+from keyturn.checks.suggestions import NameMatcher, short_list
 from keyturn.consumers import MAX_VARIABLE_BYTES, Argument, Catalog, Container, FaultKind, Unresolved, Variable, content
 from keyturn.kube.objects import FieldPath
 from keyturn.kube.refs import KeyRef, Ref
 
-# `$(date)` and `$(cat file)` are a shell's business; commands are hardly ever named in capitals.
+# `$(date)` and `$(cat file)` are meant for a shell, and commands are hardly ever named in capitals.
 _MEANT_AS_VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
 # Debian's and Ubuntu's sh is dash. bash passes such names on.
 _DROPPING_SHELLS = ("sh", "dash")
-# Keys of a Secret that are kept beside the credential, and are none themselves.
+# Keys of a Secret that are kept beside the credential, and are not secret themselves.
 _NOT_SENSITIVE = re.compile(
     r"(?i)(?:^|[-_.])(?:(?:db|user|host|database|bucket)?name|user|host|port|database|db|region|bucket|namespace"
     r"|client[-_.]?id)$"
@@ -24,6 +24,7 @@ _NOT_SENSITIVE = re.compile(
 
 
 def unusable_env_value(pod: CheckedPod) -> Iterator[Problem]:
+    """Report each variable that no process can start with, whether a key or a literal gives its value."""
     fix = "mount the key as a file, or store it in an encoding such as base64"
     for container in pod.containers:
         yield from cannot_start(container, FaultKind.UNUSABLE_ENV_VALUE, fix)
@@ -38,11 +39,12 @@ def unusable_env_value(pod: CheckedPod) -> Iterator[Problem]:
 
 
 def overridden_variable(pod: CheckedPod) -> Iterator[Problem]:
+    """Report variables whose values are never used, once for each pair of sources that collide."""
     for container in pod.containers:
         pairs: dict[tuple[FieldPath, FieldPath], list[tuple[Variable, Variable]]] = defaultdict(list)
         for variable in container.variables.values():
             while earlier := variable.overrode:
-                if _loses(earlier, variable, container):
+                if _is_lost(earlier, variable, container):
                     pairs[variable.field, earlier.field].append((variable, earlier))
                 variable = earlier
         for found in pairs.values():
@@ -50,21 +52,27 @@ def overridden_variable(pod: CheckedPod) -> Iterator[Problem]:
 
 
 def unresolved_variable(pod: CheckedPod) -> Iterator[Problem]:
+    """Report each `$(NAME)` that the kubelet leaves as it is written, unless it looks like a shell's command."""
     for container in pod.containers:
-        holders: Iterable[Variable | Argument] = (*container.variables.values(), *_arguments(container))
-        for name, field in {part: 0 for holder in holders for part in holder.parts if type(part) is Unresolved}:
+        texts: Iterable[Variable | Argument] = (*container.variables.values(), *_arguments(container))
+        unresolved = dict.fromkeys(part for each in texts for part in each.parts if type(part) is Unresolved)
+        if not unresolved:
+            continue
+        listed = {entry.get("name") for entry in container.spec.get("env") or ()}
+        matcher = NameMatcher(container.variables)
+        for name, field in unresolved:
             if name in container.variables:
                 fix = f"move {name} above the entry that uses it"
             elif not _MEANT_AS_VARIABLE.fullmatch(name):
                 continue
-            elif _is_listed(name, container):
+            elif name in listed:
                 if container.environment.faults:
                     # The key that is missing has its own finding.
                     continue
                 fix = f"add the optional key that sets {name}, or give the variable a default in an earlier entry"
             else:
                 fix = "define it under env; the image's own variables need a shell and ${...}. `$$(` stands for `$(`"
-                if meant := closest_name(name, container.variables, 0.8):
+                if meant := matcher.closest(name, 0.8):
                     fix = f"did you mean $({meant})? If not, {fix}"
             # What looks like a name could be a piece of a password that was put here.
             shown = "..." if pod.scope.resolved and name not in container.variables else name
@@ -73,13 +81,17 @@ def unresolved_variable(pod: CheckedPod) -> Iterator[Problem]:
 
 
 def dropped_env_name(pod: CheckedPod) -> Iterator[Problem]:
-    """A name typed under `env` is meant so; envFrom makes names of whatever keys there are."""
+    """Report variables that a shell or an older kubelet drops because of their names.
+
+    A name that is typed under `env` is deliberate, so it counts only if the container starts through such a shell.
+    envFrom makes names of whatever keys there are.
+    """
     for container in pod.containers:
-        odd: dict[FieldPath, list[Variable]] = defaultdict(list)
+        unusual: dict[FieldPath, list[Variable]] = defaultdict(list)
         for name, variable in container.variables.items():
             if not (name.isidentifier() and name.isascii()):
-                odd[variable.field if variable.via == "envFrom" else (*container.field, "env")].append(variable)
-        for variables in odd.values():
+                unusual[variable.field if variable.via == "envFrom" else (*container.field, "env")].append(variable)
+        for variables in unusual.values():
             first, names = variables[0], short_list(variable.name for variable in variables)
             program = posixpath.basename(str((container.spec.get("command") or [""])[0]))
             about = next((key.object for key in first.keys), None)
@@ -96,6 +108,7 @@ def dropped_env_name(pod: CheckedPod) -> Iterator[Problem]:
 
 
 def secret_in_args(pod: CheckedPod) -> Iterator[Problem]:
+    """Report each key of a Secret that `$(VAR)` puts into a container's command or arguments."""
     for container in pod.containers:
         for argument in _arguments(container):
             for ref, key in argument.keys:
@@ -110,7 +123,7 @@ def secret_in_args(pod: CheckedPod) -> Iterator[Problem]:
 
 
 def secret_in_env(pod: CheckedPod) -> Iterator[Problem]:
-    """One note for each Secret of a workload, however many keys and containers there are."""
+    """Note each Secret that the Pod has in an environment, once for all its keys and containers."""
     first: dict[Ref, tuple[FieldPath, Container]] = {}
     for container in pod.containers:
         for variable in container.variables.values():
@@ -126,37 +139,32 @@ def secret_in_env(pod: CheckedPod) -> Iterator[Problem]:
 
 
 def _arguments(container: Container) -> list[Argument]:
+    """Return the expanded command and arguments, or nothing if none of them refers to a variable."""
     spec = container.spec
     if any("$(" in str(item) for section in ("command", "args") for item in spec.get(section) or ()):
         return container.command + container.args
     return []
 
 
-def _is_listed(name: str, container: Container) -> bool:
-    return any(entry.get("name") == name for entry in container.spec.get("env") or ())
-
-
-def _loses(earlier: Variable, later: Variable, container: Container) -> bool:
-    """Not if the later one builds on it, or is an optional override of a default."""
+def _is_lost(earlier: Variable, later: Variable, container: Container) -> bool:
+    """Whether an earlier value is lost. It is not if the later one includes it, or optionally overrides a default."""
     if later.via == "env" and later.optional:
         return False
-    if later.via != "envFrom" and f"$({later.name})" in (container.spec["env"][later.field[-1]].get("value") or ""):
-        return False
-    return earlier.parts != later.parts
+    written = "" if later.via == "envFrom" else container.spec["env"][later.field[-1]].get("value") or ""
+    builds_on_earlier = f"$({later.name})" in written
+    return not builds_on_earlier and earlier.parts != later.parts
 
 
 def _overridden(pairs: list[tuple[Variable, Variable]], container: Container, catalog: Catalog) -> Problem:
+    """Return the problem for pairs of a later and an earlier variable, which all come from the same two sources."""
     later, earlier = pairs[0]
     names = short_list(variable.name for variable, _ in pairs)
     lost = next(iter(earlier.keys), None)
     loser = str(lost.object) if lost else "an earlier env entry"
     is_secret = lost is not None and lost.object.kind == "Secret"
     if later.via == "envFrom":
-        rule, winner, fix = (
-            "env-collision",
-            str(later.keys[0].object),
-            "drop one of the keys, or give a source a prefix",
-        )
+        rule, winner = "env-collision", str(later.keys[0].object)
+        fix = "drop one of the keys, or give a source a prefix"
         differs = any(content(new.parts[0], catalog) != content(old.parts[0], catalog) for new, old in pairs)
         is_serious = is_secret or differs
     else:

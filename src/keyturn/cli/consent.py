@@ -1,4 +1,4 @@
-"""Asking before a change, and telling how it goes."""
+"""Asking the user before a change, and reporting the change's progress."""
 
 import sys
 import time
@@ -18,6 +18,7 @@ yes_flag: Decorator = click.option("-y", "--yes", is_flag=True, help="Do not ask
 
 
 def agrees() -> bool:
+    """Ask whether to go ahead. Raises InputError if there is no terminal to ask at."""
     if not sys.stdin.isatty():
         raise InputError("nothing was written: there is no terminal to ask at, so give --yes")
     if click.confirm("Go ahead?", err=True):
@@ -27,6 +28,7 @@ def agrees() -> bool:
 
 
 def timed_progress(*, qualify: bool = False) -> "Progress":
+    """Return a callback that prints each event with the seconds since now. `qualify` adds namespaces to names."""
     began = time.monotonic()
 
     def progress(ref: "Ref | None", text: str) -> None:

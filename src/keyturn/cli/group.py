@@ -10,7 +10,9 @@ if TYPE_CHECKING:
 
 
 class CommandEntry(NamedTuple):
-    # MODULE:NAME, under keyturn.cli.commands.
+    """What is known of a command without importing it."""
+
+    # Where the command is defined, as MODULE:NAME under keyturn.cli.commands.
     place: str
     summary: str
 
@@ -47,10 +49,14 @@ COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in sect
 
 
 class Commands(click.Group):
+    """The group of all commands, which loads each on demand and lists them in sections."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
+        """Return the commands' names."""
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """Import and return one command, or return None for an unknown name."""
         if cmd_name not in COMMANDS:
             return None
         module, name = COMMANDS[cmd_name].place.split(":")
@@ -58,6 +64,7 @@ class Commands(click.Group):
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Parse the group's own flags, and explain the mistake if a command's flag comes before the command."""
         try:
             return super().parse_args(ctx, args.copy())
         except click.NoSuchOption as error:
@@ -69,6 +76,7 @@ class Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
+        """Find the command that the first argument names, and suggest a similar name for an unknown one."""
         if args[0] not in COMMANDS and not ctx.resilient_parsing:
             from difflib import get_close_matches
 
@@ -77,12 +85,14 @@ class Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Write the commands' summaries into the help, by section."""
         width = max(map(len, COMMANDS))
         for title, section in SECTIONS.items():
             with formatter.section(title):
                 formatter.write_dl([(name.ljust(width), entry.summary) for name, entry in section.items()])
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        """Complete a command's name or a flag without importing any command."""
         from click.shell_completion import CompletionItem
 
         names = [name for name in COMMANDS if name.startswith(incomplete)]

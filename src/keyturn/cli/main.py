@@ -36,7 +36,7 @@ def keyturn() -> None:
 
 def main(timings: Timings | None = None) -> None:
     """Run the command in `sys.argv`, and exit with its status. Only tests pass `timings`."""
-    # Imports and parsed manifests make many objects and few cycles, so the default pace would only cost time.
+    # Imports and parsed manifests make many objects and few cycles, so frequent collections would only cost time.
     gc.set_threshold(100_000, 10, 10)
     atexit.register(gc.freeze)
     is_avp = Path(sys.argv[0]).stem == _AVP
@@ -57,6 +57,7 @@ def main(timings: Timings | None = None) -> None:
 
 
 def _run(is_avp: bool, unusable: int, timings: Timings | None) -> int:
+    """Run the command and return its status. A failure is printed as one message, and gives the status `unusable`."""
     try:
         if is_avp:
             from keyturn.cli.commands.generate import avp

@@ -1,7 +1,7 @@
-"""Sharing a large `check` among the machine's cores.
+"""Running a large `check` on several of the machine's cores.
 
-No rule compares two workloads. So each process reads all that is not a workload, and builds and checks only its own
-share of those.
+No rule compares two workloads. Each process therefore reads all that is not a workload, and builds and checks only its
+own shard of the workloads.
 """
 
 import os
@@ -12,30 +12,37 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from keyturn.kube.kinds import Declaration
+from keyturn.kube.kinds import KINDS, Declaration
 from keyturn.manifests.document import Document
 from keyturn.manifests.files import find_files
 from keyturn.render.inputs.classify import classify
 from keyturn.render.pipeline import RenderOptions
 
 _T = TypeVar("_T")
-# A smaller share takes less time than forking and sending back its results.
+# A smaller shard takes less time than forking and sending back its results.
 MIN_SHARD_BYTES = 1 << 20
 _MOST_PROCESSES = 4
-_WORKLOAD = re.compile(r"\nkind: (?:Deployment|StatefulSet|DaemonSet)\r?\n")
+_WORKLOAD = re.compile(rf"\nkind: (?:{'|'.join(kind.resource.kind for kind in KINDS)})\r?\n")
 
 
 class Shard(NamedTuple):
+    """One of `of` parts of an input, numbered from 0. The checksum of a document's text decides its shard."""
+
     number: int
     of: int
 
     def has(self, document: Declaration | None) -> bool:
+        """Whether this shard checks the document."""
         return self._has_text(document.source.text if isinstance(document, Document) and document.source else "")
 
     def skips(self, text: str) -> bool:
-        """Only where the text plainly is one workload. Any other is built by all, and still checked by one."""
-        is_plain = text.count("\nkind:") + text.startswith("kind:") == 1 and _WORKLOAD.search(f"\n{text}") is not None
-        return is_plain and "\nitems" not in text and not self._has_text(text)
+        """Whether this shard need not even parse a document, because it is plainly a workload of another shard.
+
+        Any other document is parsed by every shard, and is still checked by only one.
+        """
+        lines = f"\n{text}"
+        is_one_object = lines.count("\nkind:") == 1 and "\nitems" not in lines
+        return is_one_object and _WORKLOAD.search(lines) is not None and not self._has_text(text)
 
     def _has_text(self, text: str) -> bool:
         return self.of == 1 or zlib.crc32(text.encode()) % self.of == self.number
@@ -45,7 +52,10 @@ WHOLE = Shard(0, 1)
 
 
 def in_shards(work: Callable[[Shard], _T], inputs: Sequence[str], render_options: RenderOptions) -> list[_T]:
-    """`work` must be fit to pickle."""
+    """Call `work` for each shard, in a process of its own, and return the results. `work` must be picklable.
+
+    An input that is small, or that cannot be read several times, is one shard.
+    """
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
     count = min(cores, _MOST_PROCESSES, _rereadable_bytes(inputs, render_options) // MIN_SHARD_BYTES)
     if count < 2:
@@ -60,7 +70,7 @@ def in_shards(work: Callable[[Shard], _T], inputs: Sequence[str], render_options
 
 
 def _rereadable_bytes(inputs: Sequence[str], render_options: RenderOptions) -> int:
-    """0 unless reading the input several times gives the same objects, and asks no store or program."""
+    """Return the input's size, or 0 if reading it again could give other objects or would ask a store or a program."""
     if (
         render_options.resolve
         or render_options.policies

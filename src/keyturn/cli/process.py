@@ -1,4 +1,8 @@
-"""Ctrl-C and SIGTERM. Both unwind a command, which frees locks, ends hooks and revokes logins."""
+"""How the process meets its surroundings: exit statuses, signals and the standard streams.
+
+Ctrl-C and SIGTERM both unwind a command, which frees locks, ends hooks and revokes logins. The streams are set up so
+that losing a reader stops nothing.
+"""
 
 import io
 import os
@@ -10,6 +14,12 @@ from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any, TextIO
 
+CLEAN = 0
+# Stale consumers, a refused plan, a failed delivery or error findings.
+FAILED = 1
+# Unusable input or an unreachable service.
+UNUSABLE = 2
+
 # Unwinding can wait on a thread whose server has stalled. Every command is safe to kill, so it need not wait long.
 _GRACE_SECONDS = 3
 _cancellers: list[Callable[[], object]] = []
@@ -17,7 +27,10 @@ _cancellers: list[Callable[[], object]] = []
 
 @contextmanager
 def cancelling(cancel: Callable[[], object]) -> Iterator[None]:
-    """Have a signal call `cancel`. An exception would stop an event loop, and with it all clean-up that awaits."""
+    """Have a signal call `cancel` within this block, and not raise KeyboardInterrupt.
+
+    An exception would stop an event loop, and with it all clean-up that awaits.
+    """
     _cancellers.append(cancel)
     try:
         yield
@@ -26,6 +39,11 @@ def cancelling(cancel: Callable[[], object]) -> Iterator[None]:
 
 
 class Interrupts:
+    """Handles SIGINT and SIGTERM once it is made. `message` is printed if either arrives.
+
+    The first signal unwinds the command. A second one, or the end of a grace period, ends the process at once.
+    """
+
     def __init__(self, message: str) -> None:
         self._message = message
         self._received: int | None = None
@@ -33,7 +51,7 @@ class Interrupts:
             signal.signal(number, self._stop)
 
     def report(self) -> int:
-        """Say once that the command was interrupted, and give its exit status."""
+        """Say once that the command was interrupted, and return its exit status."""
         message, self._message = self._message, ""
         if message:
             # Not through the buffer, which the interrupted code may hold.
@@ -56,19 +74,13 @@ class Interrupts:
         os._exit(self.report())
 
 
-CLEAN = 0
-# Stale consumers, a refused plan, a failed delivery or error findings.
-FAILED = 1
-# Unusable input or an unreachable service.
-UNUSABLE = 2
-
-
 class GuardedOutput(io.FileIO):
-    """Drops what can no longer be written: a delivery must not end halfway because `head` has seen enough."""
+    """A stream that drops what can no longer be written, so that `| head` cannot end a delivery halfway."""
 
     failure: OSError | None = None
 
     def write(self, data: Any) -> int:
+        """Write the data, or drop it if this or an earlier write fails."""
         if not self.failure:
             try:
                 return super().write(data)
@@ -78,12 +90,12 @@ class GuardedOutput(io.FileIO):
 
     @property
     def loss(self) -> str | None:
-        """Why output that someone still wanted did not arrive."""
+        """Why output that someone still wanted did not arrive. A reader that has gone is no loss."""
         return self.failure.strerror if self.failure and not isinstance(self.failure, BrokenPipeError) else None
 
 
 def guard_streams() -> GuardedOutput:
-    """Returns standard output."""
+    """Make all three standard streams safe to use, even if they are closed, and return standard output."""
     # A closed stream's number would go to the next file or socket that is opened.
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(spare, True)

@@ -21,13 +21,16 @@ class Batch:
     """Inputs that are checked together."""
 
     inputs: list[str]
-    # The files that findings must concern. None for a chart or kustomization, where any file bears on all.
+    # The files that findings must concern. None for a chart or kustomization, where any file can affect all.
     staged: set[str] | None = None
     skipped: list[str] = field(default_factory=list)
 
 
 def batches(names: Sequence[str]) -> Iterator[Batch]:
-    """One for each chart, kustomization or plain folder. Folders are kept apart, as they often are environments."""
+    """Yield a batch for each chart, kustomization or plain folder that holds one of the files.
+
+    Folders are kept apart, because they often stand for environments.
+    """
     built: dict[Path, None] = {}
     folders: dict[Path, list[Path]] = {}
     for path in map(Path, names):
@@ -46,7 +49,7 @@ def batches(names: Sequence[str]) -> Iterator[Batch]:
 
 
 def _built_from(path: Path) -> Path | None:
-    """The outermost chart that holds the file, or else the nearest kustomization."""
+    """Return the outermost chart that holds the file, or else a nearby kustomization that lists it."""
     folders = [folder for folder in Path(os.path.relpath(path)).parents if folder.name != ".."]
     kinds = [(entry.kind, folder) for folder in folders for entry in classify([str(folder)], None)]
     charts = [folder for kind, folder in kinds if kind == "chart"]
@@ -56,12 +59,13 @@ def _built_from(path: Path) -> Path | None:
 
 
 def _lists(folder: Path, path: Path) -> bool:
+    """Whether the kustomization in a folder is this file, or mentions it."""
     lists = [*folder.glob("kustomization.y*ml"), *folder.glob("Kustomization")]
     return any(file.samefile(path) or path.name in files.read_text(file) for file in lists)
 
 
 def _is_manifest(path: Path, skipped: list[str]) -> bool:
-    """Raises InputError for a file that is meant as a manifest and is broken."""
+    """Whether a file holds Kubernetes objects. A template is noted in `skipped`, and a broken manifest raises."""
     text = files.read_text(path)
     if not all(pattern.search(text) for pattern in _FIELDS):
         return False
@@ -76,6 +80,7 @@ def _is_manifest(path: Path, skipped: list[str]) -> bool:
 
 
 def _neighbours(folder: Path, staged: Sequence[Path]) -> Iterator[Path]:
+    """Yield the folder's other manifests."""
     for path in sorted(set(folder.iterdir()).difference(staged)):
         if path.suffix.lower() in _SUFFIXES and not path.name.startswith(".") and path.is_file():
             try:

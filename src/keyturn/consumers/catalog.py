@@ -1,4 +1,4 @@
-"""What is known of the Secrets and ConfigMaps that containers read."""
+"""What is known of the Secrets and ConfigMaps that containers read, and the faults that follow for a container."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ Catalog: TypeAlias = Mapping[Ref, Contents | None]
 
 
 class Unlisted(NamedTuple):
-    """A container takes every key of this object, and not all of its keys are known."""
+    """An object of which a container takes every key, while not all of its keys are known."""
 
     object: Ref
     # "envFrom", "mount" or "subPath".
@@ -26,6 +26,8 @@ class Unlisted(NamedTuple):
 
 
 class FaultKind(StrEnum):
+    """The kinds of fault. Each value is the name of the rule under which `check` reports the fault."""
+
     MISSING_OBJECT = "missing-object"
     MISSING_KEY = "missing-key"
     SUBPATH_MISSING = "subpath-missing"
@@ -36,6 +38,8 @@ class FaultKind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Fault:
+    """Something that goes wrong for a container when it next starts. In `message`, "it" is the container."""
+
     rule: FaultKind
     object: Ref
     key: str | None
@@ -45,12 +49,15 @@ class Fault:
 
     @property
     def stops_start(self) -> bool:
+        """Whether the container cannot start at all, as opposed to starting without a file."""
         return self.rule is not FaultKind.SUBPATH_MISSING
 
 
 def missing_object(ref: Ref, field: FieldPath) -> Fault:
+    """Return the fault of a container that requires an object which does not exist."""
     return Fault(FaultKind.MISSING_OBJECT, ref, None, field, f"it requires {ref}, which does not exist")
 
 
 def missing_key(ref: Ref, key: str, field: FieldPath) -> Fault:
+    """Return the fault of a container that requires a key which its object does not have."""
     return Fault(FaultKind.MISSING_KEY, ref, key, field, f"it requires key {key} of {ref}, which has no such key")

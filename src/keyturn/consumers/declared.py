@@ -1,4 +1,4 @@
-"""Workloads as an input declares them. No API server has vetted these, so their shape is checked here."""
+"""Workloads as an input declares them. No API server has validated these, so their field types are checked here."""
 
 import re
 from collections.abc import Iterable

@@ -17,28 +17,32 @@ from keyturn.values import Value
 # In an object with this annotation, `<KEY>` is a placeholder too.
 AVP_PATH = "avp.kubernetes.io/path"
 _GENERIC = re.compile(r"<[^<>\n]+>")
-# Filled in by envsubst, Flux or SOPS on the way to the cluster.
-FILLED_LATER = re.compile(r"\$\{[^}]+\}|\A\$\(?[A-Z_][A-Z0-9_]*\)?\Z|\AENC\[AES256_GCM,")
+# Text that envsubst, Flux or SOPS fills in on the way to the cluster. Each `${` ends the search from the one before,
+# which keeps the time linear.
+FILLED_LATER = re.compile(r"\$\{(?:(?!\$\{)[^}])++\}|\A\$\(?[A-Z_][A-Z0-9_]*\)?\Z|\AENC\[AES256_GCM,")
 
 
 class InvalidEntry(NamedTuple):
-    """Something in an object's data that the API server would refuse, such as bad base64."""
+    """An entry of an object's data that the API server would refuse, such as bad base64."""
 
     object: Ref
     document: Document
     field: FieldPath
-    # It never quotes a value.
+    # The message never quotes a value.
     message: str
-    # A later step may yet put it right.
+    # Whether a later step, such as envsubst, may yet make the entry valid.
     is_pending: bool = False
 
     @property
     def location(self) -> Location:
+        """The file and line of the entry."""
         return self.document.locate(*self.field)
 
 
 @dataclass
 class DescribedInput:
+    """The Secrets, ConfigMaps and workloads of an input."""
+
     # An object that the input does not mention is left out, since it may be made elsewhere.
     catalog: dict[Ref, Contents | None] = field(default_factory=dict)
     # Of an object that is defined twice, the later document counts, as with `kubectl apply`.
@@ -50,7 +54,11 @@ class DescribedInput:
 def describe(
     documents: Iterable[Document], namespace: str, generated: Mapping[Ref, Contents] | None = None
 ) -> DescribedInput:
-    """`promised` are the objects that controllers will make. Raises InputError only for a misshapen workload."""
+    """Return what the documents declare. `namespace` is for those that name none.
+
+    `generated` has the objects that controllers will make. Invalid data is listed in the result, and InputError is
+    raised only for a workload with a field of the wrong type.
+    """
     documents = list(documents)
     described = DescribedInput(workloads=declared_workloads(documents, namespace))
     for document in documents:
@@ -68,13 +76,14 @@ def describe(
 
 
 def is_unresolved(text: str, body: Object) -> bool:
-    """Whether a string of this object holds a placeholder."""
+    """Whether a string of the object `body` holds a placeholder."""
     if holds_placeholder(text):
         return True
     return _GENERIC.search(text) is not None and AVP_PATH in mapping(body, "metadata", "annotations")
 
 
 def _contents(ref: Ref, document: Document, invalid_entries: list[InvalidEntry]) -> Contents:
+    """Return the keys of a Secret or ConfigMap, and add those that are invalid to `invalid_entries`."""
     body = document.body
     data: dict[str, Value] = {}
     unknown: set[str] = set()

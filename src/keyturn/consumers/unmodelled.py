@@ -9,12 +9,15 @@ from keyturn.kube.refs import Ref, core_ref
 
 
 class UnmodelledRead(NamedTuple):
+    """A way of getting a secret, such as a CSI volume, of which Keyturn cannot tell which value arrives."""
+
     via: str
     # The Secret involved, where the Pod names one.
     object: Ref | None = None
 
 
 def unmodelled_reads(pod: Object, namespace: str) -> Iterator[UnmodelledRead]:
+    """Yield the Vault Agent injector if the Pod uses it, and each volume whose driver needs or serves a secret."""
     if str(annotations(pod).get("vault.hashicorp.com/agent-inject")).lower() in ("true", "t", "1"):
         yield UnmodelledRead("the Vault Agent injector")
     for volume in (pod.get("spec") or {}).get("volumes") or ():

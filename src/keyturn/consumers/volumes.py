@@ -1,7 +1,9 @@
 """The files that the kubelet writes into Secret, ConfigMap, downward API and projected volumes."""
 
 import posixpath
+from bisect import bisect_left
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -14,22 +16,26 @@ from keyturn.kube.pods import VOLUME_KINDS, Projection, is_api_access, volume_so
 from keyturn.kube.refs import KeyRef, Ref, core_ref
 
 DEFAULT_MODE = 0o644
+# Linux refuses a longer path.
+_PATH_MAX = 4096
 _CREDENTIALS = ("serviceAccountToken", "clusterTrustBundle")
 
 
-class _Written(Struct, frozen=True, kw_only=True):
+class _VolumeFile(Struct, frozen=True, kw_only=True):
+    """What all files that the kubelet writes have in common."""
+
     path: str
-    # As the container finds it: fsGroup adds 0440 to the mode that was asked for.
+    # The mode that the container finds. An fsGroup adds 0440 to the mode that was asked for.
     mode: int
     owner: int = 0
     group: int = 0
     volume: str
-    # The item or source that puts it in the volume, and the field that sets its mode, if one does.
+    # The item or source that puts the file in the volume, and the field that sets its mode, if one does.
     field: FieldPath
     mode_field: FieldPath | None = None
     # The earlier source's file at the same path.
     overrode: "VolumeEntry | None" = None
-    # The volumeMount that it is seen through.
+    # The volumeMount through which the container sees the file.
     mount: FieldPath = ()
     # "mount" follows the object; "subPath" is pinned when the container starts.
     via: str = "mount"
@@ -37,12 +43,14 @@ class _Written(Struct, frozen=True, kw_only=True):
     certain: bool = True
 
 
-class File(_Written, frozen=True, kw_only=True):
+class File(_VolumeFile, frozen=True, kw_only=True):
+    """A file that holds one key of a Secret or ConfigMap."""
+
     source: KeyRef
     optional: bool
 
 
-class PodFile(_Written, frozen=True, kw_only=True):
+class PodFile(_VolumeFile, frozen=True, kw_only=True):
     """A file that holds no key: a field of the Pod, a token or a trust bundle."""
 
     # Such as "serviceAccountToken" or "fieldRef metadata.name".
@@ -54,13 +62,19 @@ VolumeEntry: TypeAlias = File | PodFile
 
 
 def folders(path: str) -> Iterator[str]:
-    """Those that a path lies in, the nearest first, less the root."""
+    """Yield the folders that a path lies in, the nearest first. The root is left out."""
+    # A longer folder cannot exist, and to list each of them would take quadratic time and memory.
+    path = path[: _PATH_MAX + 1]
     while path := path.rpartition("/")[0]:
         yield path
 
 
 class Volume:
-    """`files` has paths within the volume. `complete` says whether it can be trusted to list them all."""
+    """One volume of a Pod, with the files that the kubelet would write into it now.
+
+    `files` is keyed by the path within the volume, and `complete` says whether it lists them all. `faults` says why the
+    kubelet could not write the volume.
+    """
 
     def __init__(self, volume: Object, path: FieldPath, pod: Object, namespace: str, catalog: Catalog) -> None:
         self.name: str = volume.get("name", "")
@@ -70,7 +84,7 @@ class Volume:
         # The objects that add files whose names are not known.
         self.unlisted: list[Projection] = []
         self.complete = True
-        # Whether the kubelet writes it, as opposed to an emptyDir, a claim and the like.
+        # Whether the kubelet writes the volume, as opposed to an emptyDir, a claim and the like.
         self.written = False
         self._pod, self._namespace = pod, namespace
         self._group: int | None = (pod["spec"].get("securityContext") or {}).get("fsGroup")
@@ -90,10 +104,26 @@ class Volume:
 
     @property
     def about(self) -> Ref:
-        """What a fault of the whole volume is reported under."""
+        """The object under which a fault of the whole volume is reported."""
         return self.projections[0].object if self.projections else core_ref("Volume", self._namespace, self.name)
 
+    def names_under(self, path: str) -> list[str]:
+        """Return the name of the file at `path` and those of the files in a folder of that name, in written order."""
+        # "0" is the character after "/", so the names in the folder are those that sort between the two bounds.
+        start, end = (bisect_left(self._sorted_names, bound) for bound in (f"{path}/", f"{path}0"))
+        names = self._sorted_names[start:end] + ([path] if path in self.files else [])
+        return sorted(names, key=self._positions.__getitem__)
+
+    @cached_property
+    def _sorted_names(self) -> list[str]:
+        return sorted(self.files)
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.files)}
+
     def _mode(self, item: Object, field: FieldPath) -> tuple[int, FieldPath | None]:
+        """Return the mode of an item's file, and the field that sets the mode, if one does."""
         mode, place = (item["mode"], (*field, "mode")) if item.get("mode") is not None else self._default
         added = 0 if self._group is None else 0o440
         return (DEFAULT_MODE | added, None) if mode is None else (mode | added, place)
@@ -175,6 +205,7 @@ class Volume:
         )
 
     def _find_file_in_file(self) -> None:
+        """Record a fault for each path that is needed both as a file and as a folder."""
         for name, inner in self.files.items():
             for folder in folders(name) if "/" in name else ():
                 if outer := self.files.get(folder):

@@ -1,7 +1,7 @@
-"""All that an explanation draws on, from an input or from the cluster."""
+"""The subject of an explanation and all that the explanation draws on, and how those are gathered from an input."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from keyturn.checks.generated import generated_objects
 from keyturn.checks.uses import SecretUse, secret_uses
@@ -9,6 +9,7 @@ from keyturn.consumers import Catalog, DescribedInput, describe
 from keyturn.errors import InputError, Location, did_you_mean
 from keyturn.explain.origins import InputOrigins, Origins
 from keyturn.kube.kinds import KINDS, Workload, typed_kind
+from keyturn.kube.live_object import LiveObject
 from keyturn.kube.objects import FieldPath
 from keyturn.kube.refs import Ref, is_name, ref_of
 from keyturn.kube.resources import CONFIG_MAP, SECRET
@@ -17,11 +18,15 @@ from keyturn.plan import Options
 from keyturn.snapshot import ClusterSnapshot
 from keyturn.verdicts import KeyStatus
 
+_KINDS = {each.kind.lower(): each for each in (SECRET, CONFIG_MAP, *(kind.resource for kind in KINDS))}
+
 
 @dataclass(repr=False)
 class ExplainContext:
+    """The object that the user asked about, with what is known of it and of its consumers or sources."""
+
     subject: Ref
-    # Where the subject is a workload or Pod, it has one workload: the subject, or the owner that would be restarted.
+    # If the subject is a workload or Pod, the only workload here is the subject, or the owner that would be restarted.
     snapshot: ClusterSnapshot
     catalog: Catalog
     origins: Origins
@@ -35,16 +40,31 @@ class ExplainContext:
     uses: list[SecretUse] = field(default_factory=list)
 
     def others(self, ref: Ref) -> list[tuple[Ref, str]]:
-        """What uses the object without a container reading a key, and how."""
-        return list(dict.fromkeys((use.user, use.via) for use in self.uses if use.secret == ref))
+        """Return what uses an object without a container reading one of its keys, and how each does so."""
+        found = [(use.user, use.via) for use in self.uses if use.secret == ref]
+        contents = self.catalog.get(ref)
+        has_no_keys = ref in self.catalog and not (contents and (contents.data or contents.open))
+        if has_no_keys:
+            found += [(workload.ref, "a reload annotation") for workload in self.consumers_by_annotation(ref)]
+        return list(dict.fromkeys(found))
+
+    def consumers_by_annotation(self, ref: Ref) -> list[Workload]:
+        """Return the workloads that are known to read an object only from Reloader's `reload` annotation."""
+        return [workload for workload in self.snapshot.workloads if ref in self.snapshot.named_objects(workload)]
+
+    @property
+    def named_objects(self) -> set[Ref]:
+        """The objects that a subject which is a workload or Pod reads only according to a `reload` annotation."""
+        return self.snapshot.named_objects(self.snapshot.workloads[0]) if self.workload else set()
 
     @property
     def is_live(self) -> bool:
+        """Whether the context comes from a cluster, and not from an input."""
         return self.snapshot.now is not None
 
 
 def locate(workload: Workload, path: FieldPath) -> Location | None:
-    """Where a field of the Pod's spec is written."""
+    """Return where a field of the workload's Pod spec is written, or None for a workload from the cluster."""
     document = workload.document
     return document.locate(*workload.template_path, "spec", *path) if document else None
 
@@ -57,25 +77,30 @@ def from_input(
     *,
     any_namespace: bool,
 ) -> ExplainContext:
-    """`unresolved` is the same input with its placeholders left in, or None if that is not to be had."""
+    """Return the context in which to explain an object of an input. Raises InputError if the input does not mention it.
+
+    `unresolved` is the same input with its placeholders left in, or None if the input could not be read twice. With
+    `any_namespace`, the only object of the subject's name is accepted in whatever namespace the input puts it.
+    """
     described = _describe(documents, subject.namespace)
     written = described if unresolved is documents else _describe(unresolved or (), subject.namespace)
     # As with `kubectl apply`, the later of two definitions counts.
     workloads = {workload.ref: workload for workload in described.workloads}
-    named = {ref for workload in workloads.values() for ref in workload.references}
     kept = (document.body for document in documents if not document.absent)
     used = list(secret_uses(workloads.values(), ((ref_of(body, subject.namespace), body) for body in kept)))
-    named.update(use.secret for use in used)
-    subject = _find(subject, {*described.catalog, *workloads, *named}, any_namespace=any_namespace)
-    chosen = [workloads[subject]] if subject in workloads else list(workloads.values())
-    _refuse_invalid_entries(described, workloads[subject].references if subject in workloads else [subject])
+    snapshot = _snapshot(described, list(workloads.values()))
+    mentioned = {*described.catalog, *workloads, *(use.secret for use in used)}
+    mentioned.update(ref for workload in workloads.values() for ref in snapshot.sources(workload))
+    subject = _find(subject, mentioned, any_namespace=any_namespace)
+    workload = workloads.get(subject)
+    _refuse_invalid_entries(described, workload.references if workload else [subject])
     context = ExplainContext(
         subject,
-        ClusterSnapshot({}, chosen, None),
+        replace(snapshot, workloads=[workload]) if workload else snapshot,
         described.catalog,
         InputOrigins(described, written),
         options,
-        workloads.get(subject),
+        workload,
         described.documents,
         uses=used,
     )
@@ -84,23 +109,29 @@ def from_input(
     return context
 
 
+def _snapshot(described: DescribedInput, workloads: Sequence[Workload]) -> ClusterSnapshot:
+    """Return a snapshot with each object that the input has or refers to, for `reload` patterns to be matched with."""
+    objects: dict[Ref, LiveObject | None] = dict.fromkeys(described.catalog)
+    objects |= dict.fromkeys(ref for workload in workloads for ref in workload.references)
+    for ref, document in described.documents.items():
+        objects[ref] = None if document.absent else LiveObject(ref, document.body, offline=True)
+    return ClusterSnapshot(objects, workloads, None)
+
+
 def _describe(documents: Sequence[Document], namespace: str) -> DescribedInput:
     return describe(documents, namespace, generated_objects(documents, namespace).contents)
 
 
 def _refuse_invalid_entries(described: DescribedInput, refs: Iterable[Ref]) -> None:
-    """A flaw in some other object is no reason to refuse."""
+    """Raise InputError for invalid data in one of these objects. Any other object's is no reason to refuse."""
     wanted = set(refs)
-    for flaw in described.invalid_entries:
-        if flaw.object in wanted and not flaw.is_pending:
-            raise InputError(flaw.message, flaw.location)
-
-
-_KINDS = {each.kind.lower(): each for each in (SECRET, CONFIG_MAP, *(kind.resource for kind in KINDS))}
+    for entry in described.invalid_entries:
+        if entry.object in wanted and not entry.is_pending:
+            raise InputError(entry.message, entry.location)
 
 
 def parse_subject(typed: str) -> Ref:
-    """Its namespace is left empty."""
+    """Return the object that a KIND/NAME argument names, with an empty namespace. Raises InputError for other text."""
     kind, _, name = typed.partition("/")
     if typed_kind(kind) not in _KINDS or not is_name(name):
         kinds = ", ".join(_KINDS)
@@ -109,7 +140,7 @@ def parse_subject(typed: str) -> Ref:
 
 
 def _find(subject: Ref, present: Collection[Ref], *, any_namespace: bool) -> Ref:
-    """`any_namespace` accepts the only object of that name, wherever the input puts it."""
+    """Return the subject as the input has it, or raise InputError with a hint at what the input has instead."""
     if subject in present:
         return subject
     elsewhere = sorted(ref for ref in present if (ref.kind, ref.name) == (subject.kind, subject.name))

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from keyturn.checks.suggestions import short_list
 from keyturn.consumers import Container, Fault, File, containers
 from keyturn.errors import Location
 from keyturn.explain.context import ExplainContext, locate
-from keyturn.explain.readers import Reader, readers
+from keyturn.explain.readers import READ_BY_ANNOTATION, Reader, readers
 from keyturn.explain.redact import DisplayValue, Redactor
 from keyturn.explain.workload import earlier_files, earlier_variables, file_source, variable_source
 from keyturn.kube.data import DATA_FIELDS
@@ -19,7 +20,7 @@ from keyturn.kube.well_known import LAST_APPLIED
 
 @dataclass(slots=True)
 class Shadow:
-    """A read that something else takes the place of, so that a change costs it nothing."""
+    """A read that another source overrides or hides, so that a change of the key costs the container nothing."""
 
     workload: Ref
     container: str
@@ -29,6 +30,8 @@ class Shadow:
 
 @dataclass(slots=True)
 class KeyView:
+    """One key, with what may be shown of its value and with its readers."""
+
     name: str
     shown: DisplayValue
     location: Location | None
@@ -38,9 +41,11 @@ class KeyView:
 
 @dataclass(slots=True)
 class ObjectView:
+    """The explanation of a Secret or ConfigMap."""
+
     ref: Ref
     location: Location | None
-    # The store paths that it records having been rendered from.
+    # The store paths that the object records having been rendered from.
     paths: list[str]
     keys: list[KeyView]
     # What uses the object without a container reading a key, and how.
@@ -50,6 +55,7 @@ class ObjectView:
 
 
 def explain_object(context: ExplainContext, *, reveal: bool) -> ObjectView:
+    """Explain the context's subject, which is a Secret or ConfigMap. With `reveal`, secret values are included."""
     ref, redactor = context.subject, Redactor(context, reveal=reveal)
     contents, document = context.catalog.get(ref), context.documents.get(ref)
     by_key: dict[str, list[Reader]] = {key: [] for key in (contents.data if contents else ())}
@@ -73,10 +79,12 @@ def explain_object(context: ExplainContext, *, reveal: bool) -> ObjectView:
 
 
 def _shadows(workload: Workload, container: Container) -> Iterator[tuple[KeyRef, Shadow]]:
+    """Yield each key that the container refers to and never gets, with what takes its place."""
     lost: list[tuple[KeyRef, str, str]] = []
     for variable in container.variables.values():
-        for earlier in earlier_variables(variable):
-            lost += [(key, variable.name, variable_source(variable, container.pod)) for key in earlier.keys]
+        if keys := [key for earlier in earlier_variables(variable) for key in earlier.keys]:
+            source = variable_source(variable, container.pod)
+            lost += [(key, variable.name, source) for key in keys]
     for entry in container.all_files.values():
         files = (file for file in earlier_files(entry) if isinstance(file, File))
         lost += [(file.source, entry.path, file_source(entry)) for file in files]
@@ -99,15 +107,17 @@ def _locate_key(context: ExplainContext, key: KeyRef) -> Location | None:
 
 def _notes(context: ExplainContext) -> Iterator[str]:
     ref, contents = context.subject, context.catalog.get(context.subject)
-    stored, document = context.snapshot.objects.get(ref), context.documents.get(ref)
-    body = stored.body if stored else document.body if document else {}
+    stored = context.snapshot.objects.get(ref)
+    body = stored.body if stored else {}
     if ref not in context.catalog:
         yield f"{ref} is not in the input, so these are the keys that its consumers name"
     elif not contents:
         yield f"{ref} does not exist" if context.is_live else f"{ref} is to be deleted"
+    if named_by := short_list(str(workload.ref) for workload in context.consumers_by_annotation(ref)):
+        yield f"only a reload annotation ties it to {named_by}; {READ_BY_ANNOTATION}"
     if body.get("immutable"):
         yield "it is immutable: a change needs an object with a new name, and an edit to each workload that reads it"
-    if ref.kind == "Secret" and stored and LAST_APPLIED in annotations(body):
+    if ref.kind == "Secret" and context.is_live and LAST_APPLIED in annotations(body):
         yield "its last-applied-configuration annotation holds the values once applied, for all who can list metadata"
     origins = (context.origins.of_key(KeyRef(ref, key)) for key in (contents.data if contents else ()))
     if ref.kind == "ConfigMap" and (context.origins.paths(ref) or any(origin.keys for origin in origins)):

@@ -1,12 +1,12 @@
-"""Reading a scene from the cluster."""
+"""Gathering the context of an explanation from the cluster."""
 
 from contextlib import suppress
 from dataclasses import replace
 
 from keyturn.checks.uses import SecretUse, secret_uses
-from keyturn.cluster.client import Client
+from keyturn.cluster.client import Client, ListOptions
 from keyturn.cluster.errors import Denied
-from keyturn.consumers import ReloaderSettings, named_objects
+from keyturn.consumers import ReloaderSettings, is_literal, named_objects
 from keyturn.errors import InputError
 from keyturn.explain.context import ExplainContext
 from keyturn.explain.origins import RecordedOrigins
@@ -16,7 +16,7 @@ from keyturn.kube.live_object import LiveObject
 from keyturn.kube.metadata import controller_of
 from keyturn.kube.objects import Object
 from keyturn.kube.refs import Ref, owner_ref, ref_of
-from keyturn.kube.resources import INGRESS, SECRET, SERVICE_ACCOUNT
+from keyturn.kube.resources import CONFIG_MAP, INGRESS, SECRET, SERVICE_ACCOUNT
 from keyturn.live import plan_live, read_objects, read_snapshot
 from keyturn.plan import Options, PlanScope
 from keyturn.snapshot import ClusterSnapshot
@@ -26,6 +26,7 @@ _LONGEST_OWNER_CHAIN = 3
 
 
 async def from_cluster(client: Client, subject: Ref, options: Options) -> ExplainContext:
+    """Return the context in which to explain a live object. Raises InputError if nothing has or names the object."""
     owner_chain: list[Object] | None = []
     asked = None
     used: list[SecretUse] = []
@@ -40,9 +41,12 @@ async def from_cluster(client: Client, subject: Ref, options: Options) -> Explai
         if not (body := await client.get(subject)):
             raise _absent(subject)
         asked = make_workload(subject, body)
-        snapshot = await _read_workload_snapshot(client, asked)
-        refs = snapshot.sources(snapshot.workloads[0]) & snapshot.objects.keys()
         owner_chain = await _owner_chain(client, body)
+        # A Pod or ReplicaSet is restarted through its owner, and so the owner has the `reload` annotations.
+        outermost = owner_chain[-1] if owner_chain else body
+        named, notes = await _named_objects(client, make_workload(ref_of(outermost), outermost))
+        snapshot = await _read_workload_snapshot(client, asked, asked.references | named)
+        refs = snapshot.sources(snapshot.workloads[0]) & snapshot.objects.keys()
     plan = await plan_live(client, snapshot, PlanScope(frozenset(refs), settles_doubt=True), options)
     started = [status for status in plan.statuses if status.start]
     notes = [*snapshot.notes, *notes]
@@ -71,9 +75,24 @@ def _absent(subject: Ref) -> InputError:
     return InputError(f"there is no {subject} in namespace {subject.namespace}")
 
 
-async def _read_workload_snapshot(client: Client, asked: Workload) -> ClusterSnapshot:
-    """A snapshot with one workload: the one asked about, or the one that owns it, cut down to its Pods."""
-    refs = asked.references | named_objects(asked, ReloaderSettings(), lambda _: {})
+async def _named_objects(client: Client, workload: Workload) -> tuple[set[Ref], list[str]]:
+    """Return the objects that the workload's `reload` annotations name, and notes on what could not be searched."""
+    reloader = ReloaderSettings()
+    existing: dict[str, dict[str, Object]] = {kind: {} for kind in DATA_FIELDS}
+    notes = []
+    for kind in sorted({kind for kind, pattern in reloader.reload_patterns(workload) if not is_literal(pattern)}):
+        resource = SECRET if kind == SECRET.kind else CONFIG_MAP
+        try:
+            bodies = await client.list(resource, workload.ref.namespace, ListOptions(metadata_only=True))
+        except Denied as denied:
+            notes.append(f"a {kind} that a reload annotation names by a pattern would not show: {denied}")
+        else:
+            existing[kind] = {body["metadata"]["name"]: body for body in bodies}
+    return named_objects(workload, reloader, existing.__getitem__), notes
+
+
+async def _read_workload_snapshot(client: Client, asked: Workload, refs: set[Ref]) -> ClusterSnapshot:
+    """Read `refs`, and keep one workload: the one asked about, or else its owner with only the subject's Pods."""
     try:
         snapshot = await read_snapshot(client, refs)
     except Denied as denied:
@@ -96,18 +115,18 @@ async def _read_workload_snapshot(client: Client, asked: Workload) -> ClusterSna
 
 
 async def _owner_chain(client: Client, body: Object) -> list[Object] | None:
-    """The object and its owners, since only the one that was rendered records what came from a store."""
-    owner_chain = [body]
-    while (
-        len(owner_chain) < _LONGEST_OWNER_CHAIN
-        and (owner := controller_of(owner_chain[-1]))
-        and kind_of(owner_ref(owner, ""))
-    ):
+    """Return an object and the workloads that own it, the outermost last, or None if an owner may not be read.
+
+    Only the one that was rendered records what came from a store.
+    """
+    chain = [body]
+    while len(chain) < _LONGEST_OWNER_CHAIN and (owner := controller_of(chain[-1])):
+        ref = owner_ref(owner, body["metadata"]["namespace"])
         try:
-            found = await client.get(owner_ref(owner, body["metadata"]["namespace"]))
+            found = await client.get(ref) if kind_of(ref) else None
         except Denied:
             return None
         if not found:
             break
-        owner_chain.append(found)
-    return owner_chain
+        chain.append(found)
+    return chain

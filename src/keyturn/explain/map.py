@@ -1,4 +1,4 @@
-"""The road from store path to object to container. It has names and verdicts, and no place for a value."""
+"""The map of the way from store path to object to container. It has names and verdicts, and no place for a value."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -26,28 +26,35 @@ class Consumer:
 
     @property
     def verdict(self) -> Verdict | None:
+        """The worst verdict among the container's reads, or None if it does not run."""
         return worst_verdict(reader.verdict for reader in self.readers)
 
 
 @dataclass(slots=True, repr=False)
 class Route:
-    """One object, with what feeds it and what it feeds. For a placeholder in a literal, the object is the workload."""
+    """One object, with the store paths that fill it and the containers that read it.
+
+    For a placeholder in a workload's own manifest, the object is that workload.
+    """
 
     object: Ref
     keys: list[str]
     # For each path in the store: its keys, and the object's keys that they fill.
     paths: dict[str, list[tuple[str, str]]]
     consumers: list[Consumer] = field(default_factory=list)
-    # Why there are no keys to list, and what uses it apart from containers.
+    # Why there are no keys to list, and what uses the object apart from containers.
     remark: str = ""
 
     @property
     def verdict(self) -> Verdict | None:
+        """The worst verdict among the consumers, or None if none runs."""
         return worst_verdict(consumer.verdict for consumer in self.consumers)
 
 
 @dataclass(slots=True, repr=False)
 class ValueMap:
+    """The routes of some objects, the worst verdict first."""
+
     title: str
     routes: list[Route]
     # Whether steps say what a change would need, or what is needed now.
@@ -56,7 +63,8 @@ class ValueMap:
 
 
 def explain_map(context: ExplainContext) -> ValueMap:
-    refs = context.workload.references if context.workload else {context.subject}
+    """Return the map of the context's subject, or for a workload, of every object that it reads."""
+    refs = context.workload.references | context.named_objects if context.workload else {context.subject}
     routes = _routes(refs, readers(context, refs), context.catalog, context.origins)
     if not context.workload and (others := context.others(context.subject)):
         used = f"used by {short_list(str(ref) for ref, _ in others)}"
@@ -75,6 +83,7 @@ def explain_map(context: ExplainContext) -> ValueMap:
 def status_map(
     title: str, report: StatusReport, objects: Mapping[Ref, LiveObject | None], notes: list[str]
 ) -> ValueMap:
+    """Return the map of some live objects, with the verdicts and steps of a status report."""
     found = status_readers(report)
     catalog = {ref: stored.contents if stored else None for ref, stored in objects.items()}
     return ValueMap(title, _routes(objects, found, catalog, RecordedOrigins(objects, [])), False, notes)

@@ -1,7 +1,9 @@
 """Which values came from a store, and from where in it. Such a value is secret wherever it has landed."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple, Protocol
 
 from keyturn.consumers import AVP_PATH, DescribedInput, is_unresolved
@@ -14,9 +16,16 @@ from keyturn.kube.objects import FieldPath, Object, mapping
 from keyturn.kube.refs import KeyRef, Ref
 from keyturn.render import provenance
 from keyturn.render.placeholders.syntax import Placeholder, find_placeholders, parse_placeholder
+from keyturn.values import Search, Value
+
+_PLACEHOLDER_START = Search([Value(b"<path:")])
+# What follows that start. A form's encoding leaves + for the spaces before a modifier.
+_PATH_AND_KEY = re.compile(r"([^<>#|]++#[^<>|]+?)[ +]*+[|>]")
 
 
 class StoreKey(NamedTuple):
+    """One key at one path of a store."""
+
     path: str
     key: str
 
@@ -25,9 +34,11 @@ class StoreKey(NamedTuple):
 
 
 class ValueOrigin(NamedTuple):
+    """Whether a value came from a store, and from which of its keys if that is known."""
+
     from_store: bool
     keys: tuple[StoreKey, ...] = ()
-    # The text still has its placeholders, so it is not the value.
+    # Whether the text still has its placeholders, and so is not the value.
     unresolved: bool = False
 
 
@@ -35,22 +46,26 @@ PLAIN = ValueOrigin(from_store=False)
 
 
 def merge_origins(origins: Sequence[ValueOrigin]) -> ValueOrigin:
+    """Return the origin of a text that is made of parts with these origins."""
     keys = tuple(dict.fromkeys(key for origin in origins for key in origin.keys))
     return ValueOrigin(any(origin.from_store for origin in origins), keys, any(origin.unresolved for origin in origins))
 
 
 class Origins(Protocol):
-    def of_key(self, key: KeyRef) -> ValueOrigin: ...
+    """Tells where values came from. An input and a cluster hold different evidence of that."""
+
+    def of_key(self, key: KeyRef) -> ValueOrigin:
+        """Return the origin of a key of a Secret or ConfigMap."""
 
     def of_text(self, workload: Workload, text: str) -> ValueOrigin:
-        """Of a string in the workload's manifest."""
+        """Return the origin of a string in the workload's manifest."""
 
     def paths(self, ref: Ref) -> list[str]:
-        """The store paths that an object records having been rendered from. It does not say which key took which."""
+        """Return the store paths that an object records having been rendered from. The record names no keys."""
 
 
-class InputOrigins:
-    """Compares an input with itself before its placeholders were resolved.
+class InputOrigins(Origins):
+    """Finds origins by comparing an input with the same input before its placeholders were resolved.
 
     Only what is the same in both is plain, which also catches whatever a chart computed from a secret.
     """
@@ -66,10 +81,12 @@ class InputOrigins:
             return PLAIN
         if not before or key.key not in before.data:
             return ValueOrigin(from_store=True)
-        text, body = before.data[key.key], self._body(key.object)
-        if key.key not in before.unknown:
-            return ValueOrigin(from_store=text != now.data[key.key] or _is_rendered(body))
-        return ValueOrigin(True, _store_keys(text.reveal().decode(errors="replace"), body))
+        written, body = before.data[key.key], self._body(key.object)
+        keys = _store_keys(written.reveal().decode(errors="replace"), body)
+        is_unchanged = written == now.data[key.key]
+        if keys or key.key in before.unknown:
+            return ValueOrigin(True, keys, unresolved=is_unchanged)
+        return ValueOrigin(from_store=not is_unchanged or _is_rendered(body))
 
     def paths(self, ref: Ref) -> list[str]:
         return _recorded_paths([self._body(ref)])
@@ -84,19 +101,24 @@ class InputOrigins:
         return self._texts[workload.ref].get(text, PLAIN)
 
     def _compare(self, body: Object, written: Object) -> dict[str, ValueOrigin]:
+        """Return the origin of each string of a workload that is not plain, by the string."""
         before, found = dict(_strings(written)), {}
         is_rendered = _is_rendered(written)
         for path, text in _strings(body):
             was = before.get(path)
-            if was is not None and is_unresolved(was, written):
-                found[text] = ValueOrigin(True, _store_keys(was, written), unresolved=was == text)
+            keys = _store_keys(was, written) if was else ()
+            if keys or (was and is_unresolved(was, written)):
+                found[text] = ValueOrigin(True, keys, unresolved=was == text)
             elif text and (was != text or is_rendered):
                 found.setdefault(text, ValueOrigin(from_store=True))
         return found
 
 
-class RecordedOrigins:
-    """Goes by the annotation that rendering leaves. `lineage` is a workload and its owners, or None if unreadable."""
+class RecordedOrigins(Origins):
+    """Finds origins in a cluster, from the annotation that rendering leaves on an object.
+
+    `owner_chain` has a workload and its owners. It is None if they may not be read, and then no literal is plain.
+    """
 
     def __init__(self, objects: Mapping[Ref, LiveObject | None], owner_chain: Sequence[Object] | None) -> None:
         self._objects, self._owner_chain = objects, owner_chain
@@ -119,7 +141,7 @@ class RecordedOrigins:
 
 
 def _is_rendered(body: Object) -> bool:
-    """The record does not say which fields took a value, so any may have."""
+    """Whether the object took values from a store. The record does not say which fields did, so any may have."""
     return provenance.ANNOTATION in _annotations(body)
 
 
@@ -141,14 +163,23 @@ def _annotations(body: Object) -> Object:
 
 
 def _store_keys(text: str, body: Object) -> tuple[StoreKey, ...]:
-    general = _annotations(body).get(AVP_PATH)
+    """Return the keys that the placeholders in a string of this object ask for, under whatever encodings."""
+    default_path = _annotations(body).get(AVP_PATH)
+    visible = (text[start:end] for start, end in find_placeholders(text, generic=default_path is not None))
     keys = []
     # A placeholder that cannot be read is for `check` and `render` to report. Its value stays unknown here.
     with suppress(InputError):
-        for start, end in find_placeholders(text, generic=general is not None):
-            if isinstance(found := parse_placeholder(text[start:end]), Placeholder):
-                keys.append(StoreKey(found.path or str(general), found.key))
+        for written in chain(visible, _encoded_placeholders(text)):
+            if isinstance(found := parse_placeholder(written), Placeholder):
+                keys.append(StoreKey(found.path or str(default_path), found.key))
     return tuple(dict.fromkeys(keys))
+
+
+def _encoded_placeholders(text: str) -> Iterator[str]:
+    """Yield the placeholders that are escaped or in base64, as a chart leaves them, decoded and without modifiers."""
+    for match in sorted(_PLACEHOLDER_START.find(text), key=lambda match: match.span):
+        if match.encodings and (rest := _PATH_AND_KEY.match(match.surroundings()[1].decode(errors="replace"))):
+            yield f"<path:{rest[1]}>"
 
 
 def _strings(body: Object) -> Iterator[tuple[FieldPath, str]]:

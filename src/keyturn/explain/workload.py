@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from keyturn.consumers import (
     Argument,
@@ -19,6 +20,7 @@ from keyturn.errors import Location
 from keyturn.explain.context import ExplainContext, locate
 from keyturn.explain.origins import PLAIN, ValueOrigin, merge_origins
 from keyturn.explain.redact import DisplayValue, Redactor
+from keyturn.kube.data import Contents
 from keyturn.kube.kinds import Workload
 from keyturn.kube.objects import Object, at, text
 from keyturn.kube.refs import KeyRef, Ref
@@ -27,7 +29,7 @@ from keyturn.verdicts import Verdict, worst_verdict
 
 @dataclass(slots=True)
 class ItemView:
-    """A variable or a file."""
+    """A variable or a file, with what may be shown of its value. `source` says in words where the value comes from."""
 
     name: str
     shown: DisplayValue
@@ -35,7 +37,7 @@ class ItemView:
     via: str
     keys: list[KeyRef]
     location: Location | None
-    # The sources that it took the place of, the latest first.
+    # The sources that this one took the place of, the latest first.
     overrode: list[str]
     # Whether the containers that are running have this value.
     verdict: Verdict | None
@@ -43,14 +45,18 @@ class ItemView:
 
 @dataclass(slots=True)
 class FileView:
+    """A file, with its mode and owner in `entry`."""
+
     item: ItemView
     entry: VolumeEntry
-    # None if that depends on the image's user.
+    # Whether the container can read the file, or None if that depends on the image's user.
     readable: bool | None
 
 
 @dataclass(slots=True)
 class ContainerView:
+    """What one container gets."""
+
     container: Container
     env: list[ItemView]
     files: list[FileView]
@@ -61,32 +67,58 @@ class ContainerView:
     faults: list[tuple[Fault, Location | None]]
 
 
+class NamedObjectView(NamedTuple):
+    """An object that a workload is known to read only from Reloader's `reload` annotation."""
+
+    ref: Ref
+    # The names of the keys that the object is known to have.
+    keys: list[str]
+    # Whether the containers that are running started with the present values.
+    verdict: Verdict | None
+
+
 @dataclass(slots=True)
 class WorkloadView:
+    """The explanation of a workload or Pod."""
+
     ref: Ref
     containers: list[ContainerView]
+    named: list[NamedObjectView]
     unmodelled: list[UnmodelledRead] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
 def explain_workload(context: ExplainContext, workload: Workload, *, reveal: bool) -> WorkloadView:
+    """Explain each container of a workload or Pod. With `reveal`, secret values are included."""
     redactor = Redactor(context, reveal=reveal)
     pod, namespace = workload.template, workload.ref.namespace
     verdicts = defaultdict(list)
+    by_annotation = defaultdict(list)
     for status in context.statuses:
-        verdicts[status.container.name, status.read.place].append(status.verdict)
+        if status.read.is_by_annotation:
+            by_annotation[status.read.source.object].append(status.verdict)
+        else:
+            verdicts[status.container.name, status.read.place].append(status.verdict)
+    named = [
+        NamedObjectView(ref, sorted((context.catalog.get(ref) or Contents({})).data), worst_verdict(by_annotation[ref]))
+        for ref in sorted(context.named_objects)
+    ]
     views = [
-        _Explainer(context, workload, container, redactor, verdicts).view()
+        _ContainerExplainer(context, workload, container, redactor, verdicts).view()
         for container in containers(pod, namespace, context.catalog)
     ]
-    unknown = sorted(workload.references - context.catalog.keys())
+    unknown = sorted((workload.references | context.named_objects) - context.catalog.keys())
     notes = [f"{ref} is not in the input, so its keys are unknown" for ref in unknown if not context.is_live]
+    notes += [
+        f"{each.ref} does not exist" for each in named if each.ref in context.catalog and not context.catalog[each.ref]
+    ]
     if paths := context.origins.paths(workload.ref):
         notes.append(f"it was rendered from {', '.join(paths)}, so each of its literals counts as a secret")
-    return WorkloadView(workload.ref, views, list(unmodelled_reads(pod, namespace)), [*notes, *context.notes])
+    return WorkloadView(workload.ref, views, named, list(unmodelled_reads(pod, namespace)), [*notes, *context.notes])
 
 
 def variable_source(variable: Variable, pod: Object) -> str:
+    """Say in words where a variable of this Pod gets its value, as in "secret/db key password"."""
     entry = at(pod, "spec", *variable.field)
     if _is_literal(variable, entry):
         names = ", ".join(f"$({taken.name})" for taken in variable.referenced)
@@ -100,15 +132,18 @@ def variable_source(variable: Variable, pod: Object) -> str:
 
 
 def file_source(entry: VolumeEntry) -> str:
+    """Say in words where a file gets its content."""
     return _key_source(entry.source) if isinstance(entry, File) else entry.source
 
 
 def earlier_variables(variable: Variable) -> Iterator[Variable]:
+    """Yield the variables of the same name that this one overrode, the latest first."""
     while variable.overrode:
         yield (variable := variable.overrode)
 
 
 def earlier_files(entry: VolumeEntry) -> Iterator[VolumeEntry]:
+    """Yield the files at the same path of a volume that this one overrode, the latest first."""
     while entry.overrode:
         yield (entry := entry.overrode)
 
@@ -122,11 +157,13 @@ def _is_literal(variable: Variable, entry: Object) -> bool:
 
 
 def _is_metadata_entry(source: str) -> bool:
-    """A label or annotation is text of the manifest's own, unlike the Pod's name or address."""
+    """Whether a source is a label or annotation. Those are text of the manifest, unlike the Pod's name or address."""
     return source.startswith("fieldRef") and source.endswith("]")
 
 
-class _Explainer:
+class _ContainerExplainer:
+    """Builds the view of one container. `verdicts` is keyed by the container's name and the variable or path."""
+
     def __init__(
         self,
         context: ExplainContext,
@@ -138,6 +175,10 @@ class _Explainer:
         self._context, self._workload, self._container = context, workload, container
         self._redactor, self._verdicts = redactor, verdicts
         self._literals = literal_origins(context, workload, container)
+        self._user = container.user
+        self._hidden: dict[str, list[VolumeEntry]] = defaultdict(list)
+        for file, _ in container.hidden:
+            self._hidden[file.path].append(file)
 
     def view(self) -> ContainerView:
         container, entries = self._container, self._container.all_files
@@ -172,7 +213,6 @@ class _Explainer:
             shown = self._redactor.show([entry.text], origin if _is_metadata_entry(entry.source) else PLAIN)
         else:
             shown = DisplayValue(None, secret=entry.source == "serviceAccountToken", known=False)
-        covered = [hidden.file for hidden in self._container.hidden if hidden.file.path == entry.path]
         item = ItemView(
             entry.path,
             shown,
@@ -180,10 +220,10 @@ class _Explainer:
             entry.via,
             [entry.source] if isinstance(entry, File) else [],
             locate(self._workload, entry.mount),
-            [file_source(earlier) for earlier in (*earlier_files(entry), *covered)],
+            [file_source(earlier) for earlier in (*earlier_files(entry), *self._hidden[entry.path])],
             worst_verdict(self._verdicts.get((self._container.name, entry.path), ())),
         )
-        return FileView(item, entry, self._container.user.can_read(entry.mode, entry.owner, entry.group))
+        return FileView(item, entry, self._user.can_read(entry.mode, entry.owner, entry.group))
 
     def _argument(self, argument: Argument) -> DisplayValue:
         own = self._context.origins.of_text(self._workload, str(at(self._container.pod, "spec", *argument.field)))
@@ -193,10 +233,10 @@ class _Explainer:
 
 
 def literal_origins(context: ExplainContext, workload: Workload, container: Container) -> dict[Variable, ValueOrigin]:
-    """For each variable, overridden ones too, the origin of the text that the workload itself puts into it."""
+    """Return the origin of the text that the manifest itself puts into each variable, overridden ones included."""
     variables = [each for last in container.variables.values() for each in (last, *earlier_variables(last))]
     origins: dict[Variable, ValueOrigin] = {}
-    # In the order in which they are set, so that those which one takes in come before it.
+    # The variables are taken in the order in which they are set, so each comes after those that it refers to.
     for variable in sorted(variables, key=lambda each: (each.via != "envFrom", each.field[-1])):
         entry = at(container.pod, "spec", *variable.field)
         texts: Sequence[object] = ()

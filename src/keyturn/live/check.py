@@ -33,12 +33,12 @@ async def read_for_check(client: Client, namespace: str) -> CheckScope:
 
     # Workloads first: an object is made before the workload that reads it, so it cannot seem missing by a race.
     owners = await list_workloads(client, {namespace})
-    lists = await asyncio.gather(*map(listed, (INGRESS, SERVICE_ACCOUNT)))
-    objects = [CheckedObject(ref_of(body), body) for bodies in lists for body in bodies]
+    listings = await asyncio.gather(*map(listed, (INGRESS, SERVICE_ACCOUNT)))
+    objects = [CheckedObject(ref_of(body), body) for bodies in listings for body in bodies]
     wanted = {ref for ref in referenced_objects(owners.workloads, objects) if is_name(ref.name)}
-    lists = await asyncio.gather(*map(listed, (SECRET, CONFIG_MAP)))
+    listings = await asyncio.gather(*map(listed, (SECRET, CONFIG_MAP)))
     stored: dict[Ref, LiveObject | None] = dict.fromkeys(wanted)
-    stored |= {ref_of(body): LiveObject(ref_of(body), body) for bodies in lists for body in bodies}
+    stored |= {ref_of(body): LiveObject(ref_of(body), body) for bodies in listings for body in bodies}
     stored |= await read_objects(client, {ref for ref in wanted if ref.kind in denied})
     catalog: dict[Ref, Contents | None] = {ref: found.contents if found else None for ref, found in stored.items()}
     objects += [CheckedObject(ref, found.body, contents=found.contents) for ref, found in stored.items() if found]

@@ -1,4 +1,4 @@
-"""An explanation as JSON."""
+"""An explanation as JSON. docs/explain.md lists the fields."""
 
 from keyturn.consumers import Fault
 from keyturn.errors import Location
@@ -11,16 +11,19 @@ from keyturn.report.explanations import need_reason
 
 
 def workload_data(view: WorkloadView) -> Object:
+    """Return the explanation of a workload or Pod."""
     return {
         "namespace": view.ref.namespace,
         "workload": str(view.ref),
         "containers": [_container(container) for container in view.containers],
+        "named": [{"object": str(each.ref), "keys": each.keys, "verdict": each.verdict} for each in view.named],
         "outside": [{"via": read.via, "object": read.object and str(read.object)} for read in view.unmodelled],
         "notes": view.notes,
     }
 
 
 def object_data(view: ObjectView) -> Object:
+    """Return the explanation of a Secret or ConfigMap."""
     return {
         "namespace": view.ref.namespace,
         "object": str(view.ref),

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from keyturn.consumers import Fault
 from keyturn.errors import Location
 from keyturn.explain.keys import KeyView, ObjectView
-from keyturn.explain.readers import ANY_KEY, Reader
+from keyturn.explain.readers import ANY_KEY, READ_BY_ANNOTATION, Reader
 from keyturn.explain.redact import DisplayValue
 from keyturn.explain.workload import ContainerView, FileView, ItemView, WorkloadView
 from keyturn.kube.pods import Role
@@ -20,6 +20,7 @@ _VALUE_WIDTH = 48
 
 
 def object_lines(view: ObjectView, *, reveal: bool) -> list[str]:
+    """Return the explanation of a Secret or ConfigMap. With `reveal`, long values are not cut short."""
     lines = [view.ref.qualified + (f" ({view.location})" if view.location else "")]
     lines[0] += f"  <- {listed(view.paths)}" if view.paths else ""
     for key in view.keys:
@@ -31,25 +32,32 @@ def object_lines(view: ObjectView, *, reveal: bool) -> list[str]:
     if view.faults:
         lines += ["", *dict.fromkeys(_fault_line(str(ref), fault, place) for ref, fault, place in view.faults)]
     notes = list(view.notes)
-    if view.keys and not view.others and not any(key.readers for key in view.keys):
+    looks_unused = view.keys and not view.others and not any(key.readers for key in view.keys)
+    if looks_unused:
         notes.append("a Gateway, or a controller that reads it through the API, would not show here")
     return lines + note_lines(notes)
 
 
 def workload_lines(view: WorkloadView, *, reveal: bool) -> list[str]:
+    """Return the explanation of a workload or Pod. With `reveal`, long values are not cut short."""
     lines = [view.ref.qualified]
     for container in view.containers:
         lines += ["", *_container_lines(container, reveal)]
+    if view.named:
+        rows = [[str(each.ref), listed(each.keys), coloured(each.verdict or "")] for each in view.named]
+        lines += ["", "Named only in a reload annotation", *_table(["OBJECT", "KEYS", "NOW"], rows, "  ")]
+        lines.append(f"  {READ_BY_ANNOTATION.capitalize()}.")
     unmodelled = [f"outside Keyturn's model, so not followed: {read.via}" for read in view.unmodelled]
     return lines + note_lines([*view.notes, *unmodelled])
 
 
 def need(step: Step) -> str:
-    """The action, with the refresh that goes before a restart."""
+    """Name a step's action, together with the refresh that goes before a restart."""
     return "refresh and restart" if step.to_refresh and step.action is Action.RESTART else str(step.action)
 
 
 def need_reason(step: Step) -> str:
+    """Say why a step is needed or cannot be taken, and whether it causes downtime. The text may be empty."""
     reasons = [step.reason, step.downtime and f"downtime, as {step.downtime}"]
     if step.action is Action.RESTART and not all(status.rereads for status in step.to_refresh):
         reasons.insert(0, "it may read a file only once")
@@ -57,8 +65,10 @@ def need_reason(step: Step) -> str:
 
 
 def via(reader: Reader) -> str:
+    """Say how a key reaches a container, with the container's role unless it is a main one."""
     role = reader.container.role
-    return reader.read.via + ("" if role is Role.APP else f" ({role})")
+    how = "reload annotation" if reader.read.is_by_annotation else reader.read.via
+    return how + ("" if role is Role.APP else f" ({role})")
 
 
 def _key_lines(key: KeyView, reveal: bool) -> Iterator[str]:
@@ -145,7 +155,7 @@ def _value(shown: DisplayValue, whole: bool) -> str:
 
 
 def _quoted(text: str, whole: bool) -> str:
-    """In JSON's quotes wherever bare text would mislead, as with a trailing newline."""
+    """Cut a text short unless `whole` is set, and quote it where bare text would mislead, as with a last newline."""
     cut = "" if whole or len(text) <= _VALUE_WIDTH else "..."
     text = text[: _VALUE_WIDTH - len(cut)] if cut else text
     is_plain = text and text.isprintable() and " " not in text and not text.startswith(('"', "base64:"))
@@ -158,6 +168,6 @@ def _fault_line(who: str, fault: Fault, location: Location | None) -> str:
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]], indent: str) -> list[str]:
-    """Without the columns that no row fills."""
+    """Lay out a table without the columns that no row fills."""
     kept = [index for index in range(len(header)) if any(row[index] for row in rows)]
     return table([[row[index] for index in kept] for row in (header, *rows)], indent)

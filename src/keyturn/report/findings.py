@@ -9,13 +9,13 @@ from keyturn.report.terminal import coloured, counted
 
 
 def sentence(finding: Finding) -> str:
-    """Stands alone, for reports that show one text."""
+    """Return a finding and its fix as one text that stands alone, for the formats that show only one."""
     name = finding.object if finding.location else finding.object.qualified
     return f"{name}: {finding.problem.message}; {finding.problem.fix}"
 
 
 def finding_lines(report: CheckReport) -> Iterator[str]:
-    """Each finding opens with FILE:LINE, which editors and CI logs turn into a link."""
+    """Yield the findings and a summary. Each opens with FILE:LINE, which editors and CI logs turn into a link."""
     words = {severity: coloured(severity.value) for severity in Severity}
     for ref, location, problem in report.findings:
         place, name = (location, f"{ref}: ") if location else (ref.qualified, "")
@@ -29,6 +29,7 @@ def finding_lines(report: CheckReport) -> Iterator[str]:
 
 
 def findings_data(report: CheckReport) -> dict[str, object]:
+    """Return the report as JSON data."""
     return {"findings": list(map(_data, report.findings)), "ignored": report.ignored, "skipped": report.skipped}
 
 
@@ -54,5 +55,5 @@ def _tally(findings: Sequence[Finding]) -> str:
 
 
 def _one_line(text: str) -> str:
-    """A name with a line break in it must not pass for another finding."""
+    """Escape line breaks, so that a name with one in it cannot pass for another finding."""
     return text.replace("\n", "\\n")

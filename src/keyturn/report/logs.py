@@ -1,6 +1,7 @@
-"""Logs of the commands that keep running: one JSON object a line, on standard error.
+"""The logs of the commands that keep running, and the description of an unexpected exception.
 
-A module logs with `logging.getLogger(__name__)`, and adds fields with `extra={"fields": {...}}`.
+A log has one JSON object a line, on standard error. A module logs with `logging.getLogger(__name__)`, and adds fields
+with `extra={"fields": {...}}`.
 """
 
 import json
@@ -14,7 +15,10 @@ from keyturn.errors import KeyturnError
 
 
 class JsonFormatter(logging.Formatter):
+    """Writes a record as JSON, and leaves out all text that could hold a value."""
+
     def format(self, record: logging.LogRecord) -> str:
+        """Return the record as one line. Of a library's record, only the logger's name and the level are kept."""
         # Libraries quote requests, headers and results, so their words are left out.
         is_ours = record.name.partition(".")[0] == "keyturn"
         entry = {
@@ -34,6 +38,7 @@ class JsonFormatter(logging.Formatter):
 
 
 def log_as_json(*, verbose: bool = False) -> None:
+    """Send all logs and warnings of the process to standard error as JSON. `verbose` adds Keyturn's debug records."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
@@ -44,7 +49,7 @@ def log_as_json(*, verbose: bool = False) -> None:
 
 
 def describe_bug(error: BaseException) -> str:
-    """An exception's own text may hold a value, so only its type and place are told."""
+    """Describe an unexpected exception by its type and place alone, because its own text may hold a value."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if f"keyturn{os.sep}" in frame.filename]
     place = " > ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames[-4:])
     return f"a bug in Keyturn: {type(error).__name__} at {place}. Please report it."

@@ -1,4 +1,4 @@
-"""The map as a Mermaid flowchart."""
+"""The map from store to container as a Mermaid flowchart."""
 
 import re
 from collections import defaultdict
@@ -19,6 +19,7 @@ _CLASSES = (
 
 
 def mermaid_lines(found: ValueMap) -> list[str]:
+    """Return a flowchart with a node for each store path, object and container."""
     ids: dict[object, str] = {}
     nodes, edges = [], []
     by_container: dict[tuple[str, ...], list[Reader]] = defaultdict(list)
@@ -47,6 +48,7 @@ def mermaid_lines(found: ValueMap) -> list[str]:
 
 
 def _label(*lines: str) -> str:
+    """Return a quoted label in which all text stays text."""
     texts = [_SPECIAL.sub(lambda match: f"#{ord(match[0])};", line) for line in lines if line]
     # Even as entities, $$ would begin a formula. A zero-width space parts the two.
     return '"' + ("<br>".join(texts).replace("#36;", "#36;#8203;") or " ") + '"'

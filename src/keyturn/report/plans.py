@@ -1,4 +1,4 @@
-"""A plan, by the names of keys and never their values."""
+"""A plan as text and as JSON. Both name keys, and never show their values."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ _SIGNS = {Verb.CREATE: "+", Verb.UPDATE: "~", Verb.DELETE: "-", Verb.NONE: " "}
 
 
 def plan_lines(plan: Plan) -> list[str]:
+    """Return the changes to objects, a row for each workload, the notes and the refusals."""
     lines = [
         line for found in plan.diffs if found.verb is not Verb.NONE or found.unpruned for line in _diff_lines(found)
     ]
@@ -30,6 +31,7 @@ def plan_lines(plan: Plan) -> list[str]:
 
 
 def summary(plan: Plan) -> str:
+    """Return one sentence that counts the plan's work, or its refusals."""
     if plan.refusals:
         return f"Nothing is written: {counted(len(plan.refusals), 'refusal')}."
     deletions = sum(found.verb is Verb.DELETE for found in plan.writes)
@@ -49,6 +51,7 @@ def summary(plan: Plan) -> str:
 
 
 def plan_data(plan: Plan) -> Object:
+    """Return the plan as JSON data."""
     return {
         "objects": [
             {
@@ -71,8 +74,9 @@ def plan_data(plan: Plan) -> Object:
 
 
 def step_data(step: Step) -> Object:
+    """Return one workload's step as JSON data."""
     reads = dict.fromkeys(
-        (r.container.name, str(r.read.source.object), r.read.source.key, r.read.via) for r in step.to_update
+        (each.container.name, str(each.object), each.read.source.key, each.read.via) for each in step.to_update
     )
     return {
         "namespace": step.workload.ref.namespace,
@@ -107,7 +111,8 @@ def _step_row(step: Step, qualify: bool) -> list[str]:
     for status in step.to_update:
         keys[status.read.source.object, how(status)].append(status.read.source.key)
     details = [f"{listed(names, 3)} of {ref} by {via}" for (ref, via), names in keys.items()]
-    if step.action is Action.RESTART and step.to_refresh and not all(status.rereads for status in step.to_refresh):
+    may_read_once = not all(status.rereads for status in step.to_refresh)
+    if step.action is Action.RESTART and may_read_once:
         details.append("it may read a file only once")
     if step.reason:
         details.append(step.reason)

@@ -14,6 +14,7 @@ _ESCAPES = str.maketrans({"[": "\\[", "]": "\\]", "{": "{{", "}": "}}"})
 
 
 def sarif(report: CheckReport) -> dict[str, object]:
+    """Return the report as a SARIF log with one run."""
     rules = [
         {
             "id": name,
@@ -61,7 +62,7 @@ def _location(finding: Finding, uris: dict[str, str]) -> dict[str, object]:
 
 
 def _uri(file: str) -> str:
-    """Relative to the working folder where possible, as services match it with the repository's files."""
+    """Return a file's URI. It is relative to the working folder if possible, to match the repository's files."""
     path = Path(file)
     if path.is_relative_to(Path.cwd()):
         path = path.relative_to(Path.cwd())

@@ -1,4 +1,4 @@
-"""Printing: colour, tables and JSON."""
+"""Printing to the terminal, and the pieces that text reports are made of: colours, tables and lists."""
 
 import json
 import os
@@ -18,25 +18,29 @@ _COLOURS = {
 
 
 def echo(lines: Iterable[str], *, err: bool = False) -> None:
+    """Print lines with their control characters replaced. Colours go only to a terminal, and not under NO_COLOR."""
     text = _CONTROL.sub("?", "".join(f"{line}\n" for line in lines))
     click.echo(text, nl=False, err=err, color=False if os.environ.get("NO_COLOR") else None)
 
 
 def echo_json(data: object) -> None:
+    """Print data as indented JSON."""
     click.echo(json.dumps(data, indent=2))
 
 
 def echo_manifests(text: str) -> None:
-    """As UTF-8 with its own line ends, whatever the locale."""
+    """Print manifests as UTF-8 and with their own line ends, whatever the locale."""
     sys.stdout.buffer.write(text.encode())
     sys.stdout.buffer.flush()
 
 
 def coloured(word: str) -> str:
+    """Return a verdict, action, severity or sign in its colour. Any other word is returned as it is."""
     return click.style(word, fg=_COLOURS[word]) if word in _COLOURS else word
 
 
 def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
+    """Return the rows as lines with aligned columns. Colours take up no width."""
     widths = [max(len(click.unstyle(cell)) for cell in column) for column in zip(*rows, strict=True)]
     return [
         indent
@@ -48,10 +52,12 @@ def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
 
 
 def counted(number: int, noun: str) -> str:
+    """Return a number with its noun, as in "1 object" and "2 objects"."""
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def listed(names: Iterable[str], most: int = 4) -> str:
+    """Join the distinct names. If that would be at least two more than `most`, the rest are only counted."""
     distinct = list(dict.fromkeys(names))
     rest = f" and {len(distinct) - most} more" if len(distinct) > most + 1 else ""
     return ", ".join(distinct[:most] if rest else distinct) + rest

@@ -1,4 +1,4 @@
-"""`keyturn check`."""
+"""`keyturn check`, which applies the rules to an input, to the files of a commit or to a cluster."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -111,7 +111,7 @@ def _check_shard(
     from keyturn.checks import run
 
     scope = _of_inputs(inputs, replace(render_options, skip=shard.skips), target, rendered)
-    return run.check(scope, ignores, has=shard.has)
+    return run.check(scope, ignores, is_selected=shard.has)
 
 
 def _of_inputs(inputs: Sequence[str], render_options: RenderOptions, target: Target, rendered: bool) -> "CheckScope":
@@ -135,6 +135,7 @@ def _of_cluster(target: Target, all_namespaces: bool) -> "CheckScope":
 def _check_staged(
     names: Sequence[str], render_options: RenderOptions, target: Target, rendered: bool, ignores: "Ignores"
 ) -> Iterator["CheckReport"]:
+    """Yield reports for the files of a commit. A chart or kustomization that cannot be built is only noted."""
     from keyturn.checks import run
     from keyturn.cli.staged import batches
 

@@ -1,4 +1,4 @@
-"""`keyturn completion`."""
+"""`keyturn completion`, which prints the script with which a shell asks Keyturn for completions."""
 
 import click
 from click.shell_completion import BashComplete, FishComplete, ZshComplete

@@ -1,4 +1,4 @@
-"""`keyturn controller`."""
+"""`keyturn controller`, which puts the controller together from its flags and runs it until it is stopped."""
 
 import hashlib
 from typing import TYPE_CHECKING
@@ -33,6 +33,7 @@ def _namespace_filter(
 
 
 def address(text: str) -> tuple[str, int]:
+    """Parse a flag's `[HOST]:PORT`. An IPv6 host is written in brackets."""
     host, _, port = text.rpartition(":")
     if not port.isdecimal() or int(port) > 65535:
         raise click.BadParameter("write HOST:PORT or :PORT")
@@ -74,7 +75,7 @@ _election_flags = group(
 def controller(
     namespace_filter: "NamespaceFilter",
     reloading: ReloadFlags,
-    syncing: SyncFlags,
+    sync_options: SyncFlags,
     election: dict[str, str] | None,
     listen: tuple[str, int] | None,
     target: Target,
@@ -97,7 +98,7 @@ def controller(
 
     features: list[Feature] = [reloading.feature] if reloading.feature else []
     connection = connect(target.kubeconfig, target.context)
-    features += syncing.features(target.namespace or connection.namespace)
+    features += sync_options.features(target.namespace or connection.namespace)
     if target.namespace and not namespace_filter.namespaces:
         namespace_filter = replace(namespace_filter, namespaces=frozenset([target.namespace]))
     shared = ManagerSettings(namespace_filter, reloading.reloader, reloading.max_rollouts)
@@ -109,7 +110,7 @@ def controller(
             raise InputError("--lease-name and --lease-namespace must be Kubernetes names")
         settings = replace(settings, election=Election(namespace, name, float(election["lease_duration"])))
     log_as_json(verbose=verbose)
-    # A process that lasts needs its garbage collected at the usual pace.
+    # A long-running process needs its garbage collected more often than `main` has arranged.
     gc.freeze()
     gc.set_threshold(2000, 10, 10)
     asyncio.run(run_controller(connection, settings, features))
@@ -117,6 +118,6 @@ def controller(
 
 
 def _lease_name(namespace_filter: "NamespaceFilter") -> str:
-    """Controllers that split a cluster between them must not wait for each other."""
+    """Return the default name of the Lease. Controllers for different namespaces must not wait for each other."""
     digest = hashlib.sha256(",".join(sorted(namespace_filter.namespaces)).encode()).hexdigest()[:8]
     return f"keyturn-controller-{digest}" if namespace_filter.namespaces else "keyturn-controller"

@@ -1,4 +1,4 @@
-"""`keyturn plan`, `apply` and `refresh`."""
+"""`keyturn plan`, `apply` and `refresh`. Each makes a plan, and the last two then carry it out."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -156,6 +156,7 @@ def _show(made: "Plan", session: Session | None, output: str, *, err: bool = Fal
 
 
 def _carry_out(made: "Plan", session: Session, output: str, *, yes: bool, strict: bool) -> int:
+    """Show the plan, ask if need be, deliver, print the outcome and return the exit status."""
     from keyturn.delivery import apply_plan
     from keyturn.report.outcomes import outcome_data, outcome_lines
 

@@ -1,4 +1,4 @@
-"""`keyturn explain`."""
+"""`keyturn explain`, which gathers the context of one object from an input or the cluster and prints a view of it."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -84,6 +84,7 @@ def explain(
 def _from_input(
     subject: "Ref", inputs: tuple[str, ...], render_options: RenderOptions, target: Target, options: "Options"
 ) -> "ExplainContext":
+    """Read the input, and read it again without resolving placeholders, to tell which values came from a store."""
     from keyturn.explain.context import from_input
 
     documents = read(inputs, render_options, target).documents

@@ -1,4 +1,4 @@
-"""`keyturn version`."""
+"""`keyturn version`. It prints the form that scripts written for argocd-vault-plugin expect."""
 
 import click
 

@@ -25,12 +25,15 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True)
 class Session:
+    """An open connection to the cluster, and the namespace for objects that name none."""
+
     client: "Client"
     namespace: str
     # Between calls no event loop runs, so a prompt can be interrupted.
     runner: "asyncio.Runner"
 
     def run(self, work: Coroutine[Any, Any, _T]) -> _T:
+        """Run a coroutine to its end. A signal cancels it, and KeyboardInterrupt is raised once it has unwound."""
         import asyncio
 
         loop = self.runner.get_loop()
@@ -44,6 +47,8 @@ class Session:
 
 @dataclass(frozen=True)
 class Target:
+    """The cluster and namespace that the flags choose. A field is None if its flag was not given."""
+
     namespace: str | None
     context: str | None
     kubeconfig: Path | None
@@ -53,7 +58,7 @@ class Target:
             raise InputError("-n must be a namespace's name: up to 63 lower-case letters, digits and '-'")
 
     def default_namespace(self) -> str:
-        """Without a call to the cluster."""
+        """Return the namespace of -n, or else the context's. This makes no call to the cluster."""
         if self.namespace:
             return self.namespace
         from keyturn.cluster.kubeconfig import context_namespace
@@ -62,6 +67,7 @@ class Target:
 
     @contextmanager
     def connect(self) -> Iterator[Session]:
+        """Open a session with the cluster, and close it when the block ends."""
         import asyncio
 
         from keyturn.cluster.client import Client
@@ -94,6 +100,7 @@ cluster_flags = group(
 
 
 def object_ref(typed: str, namespace: str) -> "Ref":
+    """Return the object that `secret/NAME` or `configmap/NAME` names. Raises InputError for any other text."""
     from keyturn.kube.kinds import typed_kind
 
     kind, _, name = typed.partition("/")

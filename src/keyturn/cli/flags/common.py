@@ -13,7 +13,7 @@ FILE = click.Path(path_type=Path)
 
 
 def group(name: str, build: Callable[..., object], *options: click.Option) -> Decorator:
-    """Add `options` to a command, and pass it `build(**their values)` as `name`."""
+    """Add `options` to a command, and pass the command `build(**their values)` as its argument `name`."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
@@ -29,10 +29,12 @@ def group(name: str, build: Callable[..., object], *options: click.Option) -> De
 
 
 def switch(names: str, text: str) -> click.Option:
+    """Return a flag that takes no value. `names` are separated by spaces, and `text` is the help."""
     return click.Option(names.split(), is_flag=True, help=text)
 
 
 def output(*formats: str) -> Decorator:
+    """Add `-o`, which chooses between text and these formats."""
     choice = click.Choice(["text", *formats], case_sensitive=False)
     return click.option("-o", "--output", type=choice, default="text", help="The form of the report.")
 

@@ -12,12 +12,14 @@ if TYPE_CHECKING:
 
 
 def pause(text: str) -> float:
+    """Parse a flag's duration, which may be zero, and return it in seconds."""
     if (seconds := go.parse_seconds_or_number(text)) is None:
         raise click.BadParameter("write a duration, such as 90s or 1h30m")
     return seconds
 
 
 def duration(text: str) -> float:
+    """Parse a flag's duration, which must be more than zero, and return it in seconds."""
     if not (seconds := pause(text)):
         raise click.BadParameter("it must be more than zero")
     return seconds
@@ -77,4 +79,5 @@ ROLLOUT_LIMITS = (
 
 
 def delivery_flags(*options: click.Option) -> Decorator:
+    """Add these flags to a command, which gets their values as the plan's `Options` in its argument `options`."""
     return group("options", _options, *options)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class SyncFlags:
+    """The values of the flags, under the flags' own names."""
+
     no_secret_sync: bool
     vault_audience: str
     argocd_namespace: str | None
@@ -26,7 +28,10 @@ class SyncFlags:
     policy: tuple[Path, ...]
 
     def features(self, home: str) -> "list[Feature]":
-        """`home` is the controller's own namespace. Raises InputError for settings that could never work."""
+        """Return the controller's features that the flags switch on. `home` is the controller's own namespace.
+
+        Raises InputError for settings that could never work.
+        """
         from keyturn.config import load_config
 
         config = load_config()
@@ -60,7 +65,7 @@ class SyncFlags:
 
 
 sync_flags = group(
-    "syncing",
+    "sync_options",
     SyncFlags,
     switch("--no-secret-sync", "Leave SecretSyncs alone."),
     click.Option(

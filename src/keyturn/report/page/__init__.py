@@ -1,4 +1,4 @@
-"""The map as one HTML page that needs nothing else."""
+"""The map from store to container as one HTML page that loads nothing else. `echo_page` is the entry point."""
 
 import base64
 import hashlib
@@ -23,6 +23,7 @@ class _Need(NamedTuple):
 
 
 def echo_page(found: ValueMap) -> None:
+    """Write the page to standard output."""
     # As ASCII, the page survives any locale, and a shell that re-encodes what is redirected.
     sys.stdout.buffer.write(_page(found).encode("ascii", "xmlcharrefreplace"))
 
@@ -66,7 +67,7 @@ def _needs(consumer: Consumer) -> list[_Need]:
 
 
 def _pods(consumer: Consumer) -> list[tuple[str, Verdict, str, str, str]]:
-    """One row for the keys that a Pod has in the same state."""
+    """Return one row for the keys that a Pod has in the same state, the worst verdict first."""
     keys = defaultdict(list)
     for status in (status for reader in consumer.readers for status in reader.statuses):
         keys[status.pod_name, status.verdict, status.evidence, status.reason].append(status.read.source.key)
