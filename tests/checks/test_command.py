@@ -35,12 +35,15 @@ def rules(result):
     return [finding["rule"] for finding in result.json()["findings"]]
 
 
-def test_text_and_json(check):
+def test_findings_as_text(check):
     text = check("app.yaml", files={"app.yaml": BROKEN})
     assert text.returncode == 1
     assert f"app.yaml:{line_with('pasword')}: error [missing-key] deployment/api: " in text.stdout
     assert text.stdout.endswith("Checked 2 workloads among 3 objects: 1 error, 1 warning.\n")
-    frozen, missing = check("app.yaml", "-o", "json").json()["findings"]
+
+
+def test_findings_as_json(check):
+    frozen, missing = check("app.yaml", "-o", "json", files={"app.yaml": BROKEN}).json()["findings"]
     assert (frozen["severity"], frozen["file"], frozen["line"]) == ("warning", "app.yaml", line_with("mountPath"))
     assert "did you mean password?" in missing["message"]
 

@@ -101,12 +101,15 @@ def test_binary_data_is_named_as_the_cause(problems):
     assert "under binaryData" in problem.message
 
 
-def test_ingress_and_service_account_references(found):
+def test_an_ingress_needs_a_tls_secret_unless_an_issuer_makes_it(found):
     spec = {"tls": [{"secretName": "db"}, {"hosts": ["a"]}]}
     ingress = resource("networking.k8s.io", "Ingress", spec)
     assert found(ingress) == ["note missing-object"]
     assert found(ingress, DB) == ["warning missing-key"] * 2
     assert found(resource("networking.k8s.io", "Ingress", spec, annotations={"cert-manager.io/issuer": "a"})) == []
+
+
+def test_a_service_account_needs_the_secrets_that_it_lists(found):
     account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "a"}}
     account |= {"imagePullSecrets": [{"name": "db"}], "secrets": [{"name": "gone"}]}
     assert found(account, DB) == ["note missing-object", "warning missing-key"]
@@ -233,11 +236,22 @@ def test_reload_annotations(found, name, value, expected):
     assert found(DB, app(by_env(), annotations={name: value})) == ([f"{expected} reload-unmatched"] if expected else [])
 
 
-def test_ignore_annotations(found):
-    ignore = {"keyturn.dev/ignore": "secret-in-env, subpath-frozen"}
-    assert found(DB, app(by_subpath(), annotations=ignore)) == []
-    assert found(secret("db", {"password": "a"}, metadata={"annotations": ignore}), app(by_subpath())) == []
-    assert found(DB, app(by_env(key="gone"), annotations=ignore)) == ["error missing-key"]
+IGNORE = {"keyturn.dev/ignore": "secret-in-env, subpath-frozen"}
+
+
+def test_a_workload_can_ignore_a_rule(found):
+    assert found(DB, app(by_subpath(), annotations=IGNORE)) == []
+
+
+def test_a_secret_can_ignore_a_rule_for_its_consumers(found):
+    assert found(secret("db", {"password": "a"}, metadata={"annotations": IGNORE}), app(by_subpath())) == []
+
+
+def test_a_rule_that_is_not_listed_is_not_ignored(found):
+    assert found(DB, app(by_env(key="gone"), annotations=IGNORE)) == ["error missing-key"]
+
+
+def test_all_rules_can_be_ignored(found):
     assert found(DB, app(by_env(key="gone"), annotations={"keyturn.dev/ignore": "all"})) == []
 
 

@@ -177,13 +177,13 @@ class _SubPathAdviser:
 def _modes(pod: CheckedPod) -> Iterator[tuple[FieldPath, int]]:
     """Yield each mode that the Pod's volumes set, with its field."""
     for index, volume in enumerate(pod.spec.get("volumes") or ()):
-        holders = [(found.selector, found.field) for found in projections(volume, ("volumes", index), "")]
+        parents = [(found.selector, found.field) for found in projections(volume, ("volumes", index), "")]
         if "projected" in volume:
-            holders.append((volume["projected"] or {}, ("volumes", index, "projected")))
-        for holder, field in holders:
-            if type(mode := holder.get("defaultMode")) is int:
+            parents.append((volume["projected"] or {}, ("volumes", index, "projected")))
+        for parent, field in parents:
+            if type(mode := parent.get("defaultMode")) is int:
                 yield (*field, "defaultMode"), mode
-            for number, item in enumerate(holder.get("items") or ()):
+            for number, item in enumerate(parent.get("items") or ()):
                 if type(mode := item.get("mode")) is int:
                     yield (*field, "items", number, "mode"), mode
 

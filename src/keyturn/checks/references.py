@@ -153,8 +153,8 @@ def _missing_key(fault: Fault, container: Container, scope: CheckScope) -> Probl
         # Webhook certificates and the like are declared empty, for a controller or a Job to fill.
         severity, lack, fix = WARNING, "is declared with no keys", "add the key, unless something fills it in"
     message = f"container {container.name} cannot start: it requires key {key} of {ref}, which {lack}"
-    holder = ("valueFrom", "secretKeyRef" if ref.kind == "Secret" else "configMapKeyRef")
-    field = (*fault.field, *(holder if fault.field[-2] == "env" else ()), "key")
+    selector = ("valueFrom", "secretKeyRef" if ref.kind == "Secret" else "configMapKeyRef")
+    field = (*fault.field, *(selector if fault.field[-2] == "env" else ()), "key")
     return Problem("missing-key", severity, field, message, fix, ref, key)
 
 

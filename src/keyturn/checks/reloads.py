@@ -62,11 +62,11 @@ def changes_without_restart(workload: Workload, refs: Collection[Ref], scope: Ch
 
 def reload_unmatched(workload: Workload, scope: CheckScope) -> Iterator[Problem]:
     """Report each annotation, of Keyturn's or Reloader's, that does not do what it appears to do."""
-    holders: list[FieldPath] = [(), workload.template_path] if kind_of(workload.ref) else []
-    for holder in dict.fromkeys(holders):
-        declared = at(workload.body, *holder, "metadata", "annotations") or {}
+    parents: list[FieldPath] = [(), workload.template_path] if kind_of(workload.ref) else []
+    for parent in dict.fromkeys(parents):
+        declared = at(workload.body, *parent, "metadata", "annotations") or {}
         for name, value in declared.items():
-            field = (*holder, "metadata", "annotations", name)
+            field = (*parent, "metadata", "annotations", name)
             if name == ON_CHANGE and str(value).strip().lower() not in ON_CHANGE_VALUES:
                 message = f"{name} has an unknown value, so Keyturn refuses to deliver to the workload"
                 yield Problem("reload-unmatched", ERROR, field, message, f"use one of {', '.join(ON_CHANGE_VALUES)}")

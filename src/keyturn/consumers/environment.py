@@ -113,8 +113,8 @@ def pod_field(pod: Object, namespace: str, path: str) -> str | Unknown:
         found = None
     else:
         section, _, name = path.partition(".")
-        holder = pod.get(section)
-        found = holder.get(name) if isinstance(holder, dict) else None
+        parent = pod.get(section)
+        found = parent.get(name) if isinstance(parent, dict) else None
     return found if isinstance(found, str) else Unknown(path)
 
 

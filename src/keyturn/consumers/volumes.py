@@ -90,8 +90,8 @@ class Volume:
         self._group: int | None = (pod["spec"].get("securityContext") or {}).get("fsGroup")
         for name, selector, field in volume_sources(volume, path):
             self.written = True
-            holder, place = (volume["projected"], (*path, "projected")) if "projected" in volume else (selector, field)
-            self._default = (holder.get("defaultMode"), (*place, "defaultMode"))
+            parent, place = (volume["projected"], (*path, "projected")) if "projected" in volume else (selector, field)
+            self._default = (parent.get("defaultMode"), (*place, "defaultMode"))
             if name in VOLUME_KINDS and not is_api_access(volume):
                 self._project(Projection(volume_source_ref(name, selector, namespace), selector, field), catalog)
             elif name in _CREDENTIALS:
