@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from keyturn.kube.metadata import has_condition
 from tests.support.manifests import STAY_UP, by_env, by_mount, secret, stream, workload
 from tests.support.waiting import eventually
 
@@ -211,3 +212,17 @@ def test_an_owner_that_reverts_the_edit_is_noticed_and_not_fought(site):
 
     assert len(reversals) == 2
     eventually(lambda: site.held("web") == ["new", "new"])
+
+
+def test_a_surging_daemon_set_finishes_after_two_quick_edits(site):
+    surge = {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
+    site.deploy(workload("agent", by_env(), "DaemonSet", updateStrategy=surge))
+    # The second edit's Pod has to get ready while the timer for the first edit's Pod is still running.
+    first = {"minReadySeconds": 20, "template": {"metadata": {"annotations": {"edit": "first"}}}}
+    site.cluster.kubectl("patch", "daemonset/agent", "--patch", json.dumps({"spec": first}))
+    eventually(lambda: sum(has_condition(pod, "Ready") for pod in site.cluster.pods("agent")) == 2)
+
+    site.rotate("new", "--timeout", "100s")
+
+    assert site.held("agent") == ["new"]
+    assert "keyturn.dev/nudge" not in site.cluster.get("daemonset", "agent")["metadata"]["annotations"]

@@ -1,13 +1,14 @@
 """Replacing one workload's Pods, by a rollout or by eviction, and following that until no old container is left."""
 
 import asyncio
+import secrets
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from http import HTTPStatus
 
 from keyturn.cluster.client import ListOptions
-from keyturn.cluster.errors import BudgetExhausted, Conflict, NotFound
+from keyturn.cluster.errors import BudgetExhausted, Conflict, Denied, NotFound
 from keyturn.delivery.health import pod_problem, why_no_pod
 from keyturn.delivery.outcome import Delivery, StepResult, StepState
 from keyturn.history import next_stamp, same_restart
@@ -18,7 +19,7 @@ from keyturn.kube.objects import Object
 from keyturn.kube.pods import has_finished, restart_count
 from keyturn.kube.refs import ref_of
 from keyturn.kube.resources import POD
-from keyturn.kube.well_known import RESTARTED_FOR
+from keyturn.kube.well_known import NUDGE, RESTARTED_FOR
 from keyturn.plan import (
     Action,
     Downtime,
@@ -71,6 +72,7 @@ class Restart:
         # The generation of the workload for which its ReplicaSets were last listed.
         is_observed = isinstance(step.workload, RollingWorkload) and step.workload.is_observed
         self._listed_generation = step.workload.body["metadata"].get("generation") if is_observed else None
+        self._nudged_at = 0.0
         self._last_progress = ""
 
     async def run(self) -> StepResult:
@@ -267,7 +269,21 @@ class Restart:
                 raise _Stopped(StepState.FAILED, f"{failure}{self._what_is_left(old)}")
             if self._delivery.time_left <= 0:
                 raise _Stopped(StepState.FAILED, f"the time ran out{self._what_is_left(old)}")
+            await self._nudge_if_overlooked()
             await asyncio.sleep(min(_FIRST_POLL_SECONDS + (now - began) / 30, _LONGEST_POLL_SECONDS))
+
+    async def _nudge_if_overlooked(self) -> None:
+        """Make the workload's controller look again at a rollout that it has overlooked. This changes no template."""
+        workload, now = rolling(self._workload), self._client.clock.now()
+        if not workload or now < self._nudged_at + self._timings.rollout_stuck or not workload.is_overlooked(now):
+            return
+        self._nudged_at = now
+        try:
+            for text in (secrets.token_hex(4), None):
+                await self._client.patch(self._ref, {"metadata": {"annotations": {NUDGE: text}}}, FieldManager.RESTART)
+        except Denied as denied:
+            cause = "Kubernetes has overlooked that its new Pod is available, and goes on after any edit of it"
+            raise _Stopped(StepState.BLOCKED, f"{cause} ({denied})") from None
 
     async def _read(self) -> None:
         if self._workload.body and not self._workload.is_bare_pod:

@@ -14,7 +14,8 @@ RECORD = "keyturn.dev/keys"
 RESTARTED_FOR = "keyturn.dev/restarted-for"
 # On a running Pod whose application rereads its files: the stamp of the last refresh.
 REFRESHED_FOR = "keyturn.dev/refreshed-for"
-# On a running Pod: random text that is changed only to make the kubelet sync the Pod.
+# On a running Pod: random text that is changed only to make the kubelet sync the Pod. For a moment it may
+# also be on a DaemonSet, to make its controller look at it.
 NUDGE = "keyturn.dev/nudge"
 
 # On a Secret that is being rotated: the name of the journal. No controller delivers the Secret until this goes.

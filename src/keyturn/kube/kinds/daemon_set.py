@@ -1,13 +1,16 @@
 """DaemonSets, which run one Pod on each node."""
 
+import math
 from functools import cached_property
 
 from keyturn.kube.kinds.rolling import RollingWorkload
-from keyturn.kube.metadata import annotations, labels
+from keyturn.kube.metadata import annotations, conditions, has_condition, is_terminating, labels, parse_timestamp
 from keyturn.kube.objects import Object
 from keyturn.kube.resources import Resource
 
 _TEMPLATE_GENERATION = "deprecated.daemonset.template.generation"
+# The controller adds a second to its timer, and a Pod's times are rounded down to a second.
+_TIMER_SLACK_SECONDS = 3
 
 
 class DaemonSet(RollingWorkload):
@@ -44,6 +47,20 @@ class DaemonSet(RollingWorkload):
         updated, scheduled = (self.status.get(name, 0) for name in ("updatedNumberScheduled", "currentNumberScheduled"))
         return not self.is_observed or updated < scheduled
 
+    def is_overlooked(self, now: float) -> bool:
+        # With maxSurge, an old Pod goes when the new one on its node has been ready for minReadySeconds. The controller
+        # sets a timer for that, but its queue keeps only the earliest timer of a DaemonSet. After two quick edits that
+        # is the timer of the first edit's Pod. It fires too soon, and nothing sets another, because the status counts
+        # only the oldest Pod of each node and so shows none that is waiting to become available.
+        if not (min_ready := self.spec.get("minReadySeconds")):
+            return False
+        ready_by = now - min_ready - _TIMER_SLACK_SECONDS
+        done = {pod["spec"].get("nodeName") for pod in self.updated_pods if _ready_since(pod) <= ready_by}
+        return any(
+            self.is_outdated(pod) and not is_terminating(pod) and pod["spec"].get("nodeName") in done
+            for pod in self.pods
+        )
+
     def eviction_downtime(self) -> str | None:
         return None
 
@@ -57,3 +74,8 @@ class DaemonSet(RollingWorkload):
             status.get("numberAvailable", 0),
             status.get("desiredNumberScheduled", 0),
         )
+
+
+def _ready_since(pod: Object) -> float:
+    since = conditions(pod).get("Ready", {}).get("lastTransitionTime")
+    return parse_timestamp(since) if since and has_condition(pod, "Ready") else math.inf

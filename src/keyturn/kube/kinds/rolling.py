@@ -124,6 +124,10 @@ class RollingWorkload(Workload):
         """Whether the rollout cannot go on until this Pod is deleted."""
         return False
 
+    def is_overlooked(self, now: float) -> bool:
+        """Whether the rollout could go on, but its controller will not notice until the workload is edited."""
+        return False
+
     def progress(self) -> RolloutProgress:
         """Return how far the latest rollout has come."""
         if not self.is_observed:
