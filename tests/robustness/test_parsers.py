@@ -5,8 +5,7 @@ import json
 import pytest
 
 from keyturn.errors import InputError
-from keyturn.history import record as tracking
-from keyturn.history import stamps
+from keyturn.history import record, stamps
 from keyturn.policy import ownership
 from keyturn.policy.results import ObjectId
 from keyturn.render.placeholders.syntax import find_placeholders
@@ -34,17 +33,16 @@ def test_unclosed_brackets_do_not_each_scan_the_rest():
 
 def test_a_damaged_record_is_no_record():
     key = Value(b"k" * 32)
-    record = {"format": 1, "keyId": tracking._key_id(key), "seen": 1}
+    stored = {"format": 1, "keyId": record._key_id(key), "seen": 1}
     entry = {"after": 1, "version": 1, "keys": {"a": "b"}}
 
-    assert tracking.read_record(json.dumps(record | {"changes": [entry]}), key)
-    assert tracking.read_record(json.dumps(record | {"changes": [entry | {"after": 1e308}]}), key) is None
-    assert tracking.read_record(DEEP, key) is None
+    assert record.decode_record(json.dumps(stored | {"changes": [entry]}), key)
+    assert record.decode_record(json.dumps(stored | {"changes": [entry | {"after": 1e308}]}), key) is None
+    assert record.decode_record(DEEP, key) is None
 
 
 def test_a_damaged_stamp_is_replaced():
-    pod = {"metadata": {"annotations": {stamps.RESTARTED_FOR: DEEP}}}
-    assert json.loads(stamps.next_stamp(pod, stamps.RESTARTED_FOR, [])) == {"serial": 1, "objects": {}}
+    assert json.loads(stamps.next_stamp(DEEP, [])) == {"serial": 1, "objects": {}}
 
 
 def test_a_lineage_holds_only_text():
