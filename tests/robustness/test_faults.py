@@ -87,7 +87,7 @@ def test_a_failing_api_server(site):
 def test_a_write_whose_answers_are_all_lost_is_not_reported_as_unwritten(site):
     with site.proxy() as proxy:
         proxy.fault = lambda method, path, body: TRUNCATE if method == "PATCH" and "dryRun" not in path else None
-        done = site.run("apply . --yes", KUBECONFIG=proxy.kubeconfig)
+        done = site.run("apply . --yes --timeout 6s", KUBECONFIG=proxy.kubeconfig)
 
     assert site.password() == "new"
     assert done.returncode == 1

@@ -2,6 +2,7 @@
 
 import builtins
 from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
 from http import HTTPStatus
 from typing import NamedTuple, Self, TypeVar
 
@@ -75,7 +76,7 @@ class Client:
     def sibling(self) -> "Client":
         """Return an unopened client with the same identity, clock and limits, whose calls never queue behind ours."""
         other = Client(self.connection, self.timings)
-        other._transport.clock = self.clock
+        other._transport.clock, other._transport.granted = self.clock, self._transport.granted
         other._transport.on_answer, other._transport.may_write = self._transport.on_answer, self._transport.may_write
         return other
 
@@ -223,7 +224,9 @@ class Client:
 
     async def execute(self, pod: Ref, container: str, command: Sequence[str]) -> streams.ExecOutput | None:
         """Run a command in a container, once. Returns None if it did not start, was cut off, or printed over 8 MiB."""
-        return await streams.execute(self._transport, _permission("get", pod, subresource="exec"), container, command)
+        call = _permission("get", pod, subresource="exec")
+        attempt = partial(streams.execute, self._transport, call, container, command)
+        return await self._transport.within_deadline(call, attempt)
 
     async def request_token(self, account: Ref, audience: str, seconds: int) -> str:
         """Return a new token of a ServiceAccount, which only `audience` accepts."""
@@ -237,7 +240,9 @@ class Client:
         attributes = {**wanted._asdict(), "resource": resource, "subresource": subresource}
         review = {"spec": {"resourceAttributes": attributes}}
         answer = await self._transport.request(_ACCESS_REVIEW.permission("create"), body=review)
-        return bool(answer["status"]["allowed"])
+        if is_allowed := bool(answer["status"]["allowed"]):
+            self._transport.granted.add(wanted)
+        return is_allowed
 
 
 def _selectors(options: ListOptions) -> dict[str, str]:

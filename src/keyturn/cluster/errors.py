@@ -45,7 +45,11 @@ class Unauthorized(ApiError):
         super().__init__("the API server does not accept the credentials of this context", HTTPStatus.UNAUTHORIZED)
 
 
-class Denied(ApiError):
+class Forbidden(ApiError):
+    """The server, or a gateway before it, forbids the call, and names no admission control as the cause."""
+
+
+class Denied(Forbidden):
     """The user lacks a permission, which the message names."""
 
     def __init__(self, permission: Permission) -> None:
@@ -89,7 +93,8 @@ def refusal(call: Permission, status: int, answer: Object) -> ApiError:
     fields = sorted({match[0] for cause in causes if (match := _FIELD.match(cause.get("field") or ""))})
     about = f" about {', '.join(fields)}" if fields else ""
     phrase = next((known.phrase for known in HTTPStatus if known == status), "")
-    return ApiError(f"{failed}: the API server answered {status} {phrase}{about}", status)
+    kind = Forbidden if status == HTTPStatus.FORBIDDEN else ApiError
+    return kind(f"{failed}: the API server answered {status} {phrase}{about}", status)
 
 
 def _describe(call: Permission) -> str:

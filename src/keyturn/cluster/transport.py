@@ -5,6 +5,7 @@ Only this package uses it. Everything else goes through the methods of `Client`.
 
 import asyncio
 import logging
+import math
 import os
 import ssl
 import time
@@ -22,11 +23,12 @@ from keyturn.backoff import Backoff
 from keyturn.cluster.clock import ServerClock
 from keyturn.cluster.connection import SOCKS_SCHEMES, Connection
 from keyturn.cluster.credentials import Credential
+from keyturn.cluster.deadline import current_deadline
 from keyturn.cluster.errors import ApiError, BudgetExhausted, Unauthorized, refusal
 from keyturn.cluster.redaction import is_address_hidden
 from keyturn.errors import ServiceError
 from keyturn.kube.objects import Object
-from keyturn.kube.resources import Permission
+from keyturn.kube.resources import POD, Permission
 from keyturn.manifests.scalars import escape_unprintable
 
 _T = TypeVar("_T")
@@ -43,6 +45,10 @@ _THROTTLED_TRIES = 10
 _THROTTLED_SECONDS = 1.0
 _TRIES = 4
 _BACKOFF = Backoff(first=0.2, longest=10)
+# For this long after a failure, the server that answers may be one that has just started.
+_RECENT_SECONDS = 30
+# To create an object of this group only asks a question.
+_REVIEWS_GROUP = "authorization.k8s.io"
 _METHODS = {"get": "GET", "list": "GET", "create": "POST", "update": "PUT", "patch": "PATCH", "delete": "DELETE"}
 
 log = logging.getLogger(__name__)
@@ -101,6 +107,9 @@ class Transport:
         self.may_write: Callable[[], bool] = lambda: True
         # This is told the method and status of each call that is answered.
         self.on_answer: Callable[[str, int], None] = lambda _method, _status: None
+        # What the server has allowed within a deadline, and when it last failed a call, on the monotonic clock.
+        self.granted: set[Permission] = set()
+        self._failed_at = -math.inf
         proxy = connection.proxy
         is_socks = proxy is not None and proxy.scheme in SOCKS_SCHEMES
         self._socks_proxy = proxy if is_socks else None
@@ -173,11 +182,32 @@ class Transport:
         """Make a call and return the server's answer. Raises ApiError if it refuses, or else ServiceError.
 
         A call that fails for a passing reason is tried again. That is safe because every write that Keyturn makes is
-        idempotent or pins a version.
+        idempotent or pins a version. Within a `Deadline`, the tries go on for as long as that allows.
         """
         data = None if body is None else _encode(body)
         content_headers = {"Content-Type": content_type, "Accept": accept}
         send = partial(self._send, _Request(_METHODS[call.verb], self.url(call, query or ()), data, content_headers))
+        is_write = call.verb not in ("get", "list") and call.group != _REVIEWS_GROUP and "dryRun" not in (query or ())
+        if is_write and (deadline := current_deadline()):
+            deadline.has_begun = True
+        return await self.within_deadline(call, partial(self._try_a_few_times, call, send))
+
+    async def within_deadline(self, call: Permission, attempt: Callable[[], Awaitable[_T]]) -> _T:
+        """Make a call under the running task's deadline, or with one attempt if it has none."""
+        if not (deadline := current_deadline()):
+            return await attempt()
+        # A role seldom names Pods, and a controller would have ever more of their names to remember.
+        right = call._replace(name="") if call.resource.startswith(POD.plural) else call
+
+        def doubts_denial() -> bool:
+            was_granted = not self.granted.isdisjoint((right, right._replace(name="")))
+            return was_granted or time.monotonic() - self._failed_at < _RECENT_SECONDS
+
+        result = await deadline.call(attempt, doubts_denial)
+        self.granted.add(right)
+        return result
+
+    async def _try_a_few_times(self, call: Permission, send: Callable[[Credential], Awaitable[_Response]]) -> Object:
         retries = _Retries()
         while True:
             failure: ServiceError
@@ -190,6 +220,8 @@ class Transport:
                     return response.body
                 failure = refusal(call, response.status, response.body)
                 pause = retries.after_refusal(failure, response.headers.get("Retry-After", ""))
+            if not isinstance(failure, ApiError) or failure.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+                self._failed_at = time.monotonic()
             if pause is None:
                 raise failure
             await asyncio.sleep(pause)

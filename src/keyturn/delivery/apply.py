@@ -5,12 +5,12 @@ special case: the next run finds nothing to write, and the same work to deliver.
 """
 
 import asyncio
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from keyturn.cluster.client import Client
+from keyturn.cluster.deadline import Deadline
 from keyturn.cluster.errors import Conflict, Denied, NotFound
 from keyturn.cluster.exec import exec_permission
 from keyturn.delivery.health import pod_problem
@@ -34,10 +34,11 @@ async def apply_plan(
 
     This raises only if nothing has been changed. After that, an error is part of the outcome.
     """
-    await check_permissions(client, plan)
     run = _Run(client, plan, progress, scheduler or RolloutScheduler(plan.options.max_rollouts))
     try:
-        await run.carry_out()
+        with run.deadline:
+            await check_permissions(client, plan)
+            await run.carry_out()
     except KeyturnError as error:
         if not (run.writer.written or run.writer.unsure or run.outcome.results):
             raise
@@ -83,7 +84,7 @@ class _Run:
         self._client, self._progress, self._scheduler = client, progress, scheduler
         # The plan that the user saw.
         self._plan = plan
-        self._deadline = time.monotonic() + plan.options.timeout
+        self.deadline = Deadline(plan.options.timeout, client.timings, lambda text: progress(None, text))
 
     async def carry_out(self) -> None:
         current = self._plan
@@ -91,7 +92,8 @@ class _Run:
             await self._write()
             current = await self._plan_again({KeyRef(diff.ref, key) for diff in current.writes for key in diff.keys})
         consented, withheld = self._split_by_consent(current)
-        delivery = Delivery(self._client, current, self._progress, self._deadline)
+        self.deadline.has_begun |= any(step.acts for step in consented)
+        delivery = Delivery(self._client, current, self._progress, self.deadline.at)
         self.outcome.results = await run_steps(delivery, consented, self._scheduler) + withheld
         if any(step.acts for step in consented) or (self._plan.writes and current.options.probe):
             current = await self._plan_again(set())

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import TypeAlias
 
 from keyturn.cluster.client import Client
+from keyturn.cluster.deadline import current_deadline
 from keyturn.errors import KeyturnError
 from keyturn.kube.refs import Ref
 from keyturn.plan import Diff, Plan, Step
@@ -24,6 +25,8 @@ class StepState(StrEnum):
     # Nothing is wrong with the new value, but some Pods could not be replaced.
     BLOCKED = "blocked"
     FAILED = "failed"
+    # Keyturn could not watch the step to its end, as when the API server was away. This says nothing about the value.
+    NOT_SEEN = "not seen"
     NOT_STARTED = "not started"
 
 
@@ -50,6 +53,17 @@ class Delivery:
     def time_left(self) -> float:
         """The seconds until the deadline. It is negative once that has passed."""
         return self.deadline - time.monotonic()
+
+    @property
+    def longest_outage(self) -> float:
+        """The most seconds that any call of this delivery has had to wait for the API server."""
+        deadline = current_deadline()
+        return deadline.longest_outage if deadline else 0
+
+    @property
+    def state_when_out_of_time(self) -> StepState:
+        """How a step ends if its time runs out. It has not failed if an outage has taken some of that time."""
+        return StepState.NOT_SEEN if self.longest_outage else StepState.FAILED
 
 
 @dataclass(repr=False)

@@ -28,6 +28,8 @@ from keyturn.verdicts import KUBELET_SECONDS, KeyStatus
 _NUDGE_PAUSES = (0.25, 0.75, 1.0)
 # How long the last nudge gets to take effect.
 _SYNC_SECONDS = 0.3
+# The longest that a watch of client-go pauses before it connects again.
+_RECONNECT_SECONDS = 60
 _PROBE_BACKOFF = Backoff(first=0.1, longest=5)
 
 
@@ -58,16 +60,18 @@ async def refresh(delivery: Delivery, step: Step) -> StepResult:
         unchanged, all_seen = await _watch_files(delivery, rereading, can_nudge)
         if unchanged:
             names = ", ".join(sorted({status.pod_name for status in unchanged}))
-            return StepResult(step, StepState.FAILED, f"the files of {names} did not change in time")
+            return StepResult(step, delivery.state_when_out_of_time, f"the files of {names} did not change in time")
     count = "1 Pod" if len(pods) == 1 else f"{len(pods)} Pods"
     if not can_nudge:
         if all_seen or await _wait_for_kubelet(delivery, rereading):
             return StepResult(step, StepState.DONE, f"waited for the kubelet of {count}")
-        return StepResult(step, StepState.FAILED, "the time ran out before the kubelet was due to update its files")
+        return StepResult(step, StepState.NOT_SEEN, "the time ran out before the kubelet was due to update its files")
     if not all_seen:
         for pause in _NUDGE_PAUSES:
             await asyncio.sleep(pause)
             await _nudge(delivery, pods)
+        if not await _nudge_until_reconnected(delivery, pods):
+            return StepResult(step, StepState.NOT_SEEN, "the time ran out before its kubelet was due to reconnect")
         await asyncio.sleep(_SYNC_SECONDS)
     await _stamp(delivery, rereading)
     return StepResult(step, StepState.DONE, f"refreshed {count}")
@@ -89,6 +93,21 @@ async def _watch_files(
         if can_nudge:
             await _nudge(delivery, distinct_pods(unchanged))
     return unchanged, all_seen
+
+
+async def _nudge_until_reconnected(delivery: Delivery, pods: Sequence[Object]) -> bool:
+    """After an outage, nudge until the node's cache has had time to catch up. Return False if the time runs out.
+
+    The kubelet's watches double their pause after each failure, so they can stay away for twice as long as the server.
+    """
+    waited = 0.0
+    while (left := min(2 * delivery.longest_outage, _RECONNECT_SECONDS) - waited) > 0:
+        if left > delivery.time_left:
+            return False
+        await asyncio.sleep(pause := min(left, _PROBE_BACKOFF.longest))
+        waited += pause
+        await _nudge(delivery, pods)
+    return True
 
 
 async def _wait_for_kubelet(delivery: Delivery, statuses: Sequence[KeyStatus]) -> bool:

@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from http import HTTPStatus
@@ -72,6 +71,9 @@ class Restart:
         # The generation of the workload for which its ReplicaSets were last listed.
         is_observed = isinstance(step.workload, RollingWorkload) and step.workload.is_observed
         self._listed_generation = step.workload.body["metadata"].get("generation") if is_observed else None
+        # The seconds spent in pauses between looks. Every period is measured in these, and not on the clock, because
+        # the time in which a call goes unanswered shows nothing about a Pod.
+        self._watched = 0.0
         self._nudged_at = 0.0
         self._last_progress = ""
 
@@ -100,7 +102,7 @@ class Restart:
         """Start the rollout if need be, and follow it. Return True if something took the stamp off again."""
         step = self._step
         was_stamped = step.action is Action.RESTART and await self._stamp()
-        last_unstuck = time.monotonic()
+        last_unstuck = self._watched
 
         def is_reverted() -> bool:
             workload = self._workload
@@ -113,8 +115,8 @@ class Restart:
             workload = self._workload
             pods = list(filter(workload.is_stuck_on, self._pods)) if isinstance(workload, RollingWorkload) else []
             if not pods:
-                last_unstuck = time.monotonic()
-            return pods if time.monotonic() - last_unstuck > self._timings.rollout_stuck else []
+                last_unstuck = self._watched
+            return pods if self._watched - last_unstuck > self._timings.rollout_stuck else []
 
         def is_finished() -> bool:
             old = self._remaining(step.to_roll)
@@ -175,7 +177,7 @@ class Restart:
             self._on_stamp(stamp)
             self._report("restarting")
             return True
-        raise _Stopped(StepState.FAILED, "something else keeps changing it, so the restart could not begin")
+        raise _Stopped(StepState.BLOCKED, "something else keeps changing it, so the restart could not begin")
 
     def _stop_if_held(self, pods: Sequence[Object]) -> None:
         """End the restart if replacing these Pods would release an edit, which may be newer than the plan."""
@@ -215,7 +217,7 @@ class Restart:
 
     async def _evict(self, pod: Object, others: list[Object]) -> None:
         """Evict one Pod as soon as its disruption budget allows. `others` are named too if it never does."""
-        deadline = min(self._delivery.deadline, time.monotonic() + self._timings.disruption_budget)
+        began = self._watched
         while True:
             self._stop_if_held(self._remaining([pod, *others]))
             try:
@@ -223,11 +225,11 @@ class Restart:
             except (NotFound, Conflict):
                 return
             except BudgetExhausted:
-                if time.monotonic() + 1 >= deadline:
+                if self._watched - began >= self._timings.disruption_budget or self._delivery.time_left <= 1:
                     detail = f"{_names([pod, *others])} not replaced: a disruption budget allows no eviction"
                     raise _Stopped(StepState.BLOCKED, detail) from None
                 self._report("waiting for its disruption budget")
-                await asyncio.sleep(1)
+                await self._pause(1)
                 await self._read()
             else:
                 self._report(f"evicted {pod['metadata']['name']}")
@@ -239,11 +241,15 @@ class Restart:
 
     async def _follow(self, is_finished: Callable[[], bool], old: Collection[Object], steady_seconds: float) -> None:
         """Return once `is_finished` has held for `steady_seconds`, with every Pod but the `old` ones in good health."""
-        began = last_healthy = steady_since = time.monotonic()
+        began = last_healthy = steady_since = last_progressing = self._watched
         restarts = None
         while True:
+            time_left = self._delivery.time_left
             await self._read()
-            now = time.monotonic()
+            now = self._watched
+            if self._delivery.longest_outage and time_left - self._delivery.time_left > self._timings.silence:
+                # The kubelet could not report either, so a Pod that looks well may have crashed meanwhile.
+                steady_since = now
             new = self._new_pods(old)
             restarts_before, restarts = restarts, sum(map(restart_count, new))
             problem = max(filter(None, map(pod_problem, new)), key=lambda each: each.is_lasting, default=None)
@@ -263,14 +269,21 @@ class Restart:
                 steady_since = now
             elif now - steady_since >= steady_seconds:
                 return
-            # Just after a restart begins, the status may still tell of the failure of the rollout before it.
-            has_settled = now - began > _LONGEST_POLL_SECONDS
-            if has_settled and (workload := rolling(self._workload)) and (failure := workload.failure()):
+            # Just after a restart begins, the status may still tell of the failure of the rollout before it. After an
+            # outage, it may tell of a progress deadline that passed while nothing could progress.
+            settling = self._timings.rollout_unhealthy if self._delivery.longest_outage else _LONGEST_POLL_SECONDS
+            if not ((workload := rolling(self._workload)) and (failure := workload.failure())):
+                last_progressing = now
+            elif now - last_progressing > settling:
                 raise _Stopped(StepState.FAILED, f"{failure}{self._what_is_left(old)}")
             if self._delivery.time_left <= 0:
-                raise _Stopped(StepState.FAILED, f"the time ran out{self._what_is_left(old)}")
+                raise _Stopped(self._delivery.state_when_out_of_time, f"the time ran out{self._what_is_left(old)}")
             await self._nudge_if_overlooked()
-            await asyncio.sleep(min(_FIRST_POLL_SECONDS + (now - began) / 30, _LONGEST_POLL_SECONDS))
+            await self._pause(min(_FIRST_POLL_SECONDS + (now - began) / 30, _LONGEST_POLL_SECONDS))
+
+    async def _pause(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        self._watched += seconds
 
     async def _nudge_if_overlooked(self) -> None:
         """Make the workload's controller look again at a rollout that it has overlooked. This changes no template."""

@@ -8,6 +8,7 @@ from keyturn.report.terminal import coloured, counted, listed, table
 
 
 def outcome_lines(outcome: Outcome, *, strict: bool) -> list[str]:
+    """Return the text that ends a run. With `strict`, it also says why a delivered run has not succeeded."""
     lines = []
     if outcome.unwritten or outcome.unsure:
         groups = {"Written": outcome.written, "May have been written": outcome.unsure, "Not written": outcome.unwritten}
@@ -24,7 +25,8 @@ def outcome_lines(outcome: Outcome, *, strict: bool) -> list[str]:
     if outcome.error:
         lines += ["", f"{coloured('error')}: {outcome.error}"]
     if not outcome.delivered:
-        return [*lines, "", f"Not delivered.{verdicts}", *_ways_on(outcome)]
+        ending = "Not known to be delivered" if _is_only_unseen(outcome) else "Not delivered"
+        return [*lines, "", f"{ending}.{verdicts}", *_ways_on(outcome)]
     skipped = sum(result.state is StepState.SKIPPED for result in outcome.results)
     done = "Delivered" if outcome.plan.has_work else "Up to date"
     lines += ["", f"{done}{f', but for {counted(skipped, _SKIPPED)}' if skipped else ''}.{verdicts}"]
@@ -37,6 +39,7 @@ _SKIPPED = "skipped workload"
 
 
 def outcome_data(outcome: Outcome) -> Object:
+    """Return the JSON form of a run, which is that of its plan with the results added."""
     return plan_data(outcome.plan) | {
         "delivered": outcome.delivered,
         "written": [{"namespace": found.ref.namespace or None, "object": str(found.ref)} for found in outcome.written],
@@ -48,7 +51,17 @@ def outcome_data(outcome: Outcome) -> Object:
     }
 
 
+def _is_only_unseen(outcome: Outcome) -> bool:
+    """Whether some step was not seen to its end, and none is known to have gone wrong."""
+    states = {result.state for result in outcome.results}
+    return StepState.NOT_SEEN in states and states.isdisjoint((StepState.FAILED, StepState.BLOCKED))
+
+
 def _ways_on(outcome: Outcome) -> list[str]:
+    if _is_only_unseen(outcome):
+        return [
+            "No rollout is known to have failed. To find out, run the same command again: it does only what is left."
+        ]
     ways = ["To go on, mend the cause and run the same command again: it does only what is left."]
     if outcome.written and any(result.state is StepState.FAILED for result in outcome.results):
         ways.append(

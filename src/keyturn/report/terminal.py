@@ -13,6 +13,7 @@ _CONTROL = re.compile(r"\x1b(?!\[\d+m)|[\x00-\x08\x0b-\x1a\x1c-\x1f\x7f-\x9f\ud8
 _COLOURS = {
     **dict.fromkeys(("+", "current", "done", "refresh", "passed"), "green"),
     **dict.fromkeys(("~", "unconfirmed", "skip", "skipped", "restart", "evict", "wait", "warning"), "yellow"),
+    "not seen": "yellow",
     **dict.fromkeys(("-", "stale", "failed", "blocked", "not started", "error", "refused", "DOWNTIME"), "red"),
 }
 

@@ -114,7 +114,7 @@ def apply(
     if not any(map(is_written, documents)):
         raise InputError("the input has no Secret, ConfigMap or Namespace, and apply writes nothing else")
     with target.connect() as session:
-        made = session.run(plan_input(session.client, documents, session.namespace, options))
+        made = session.run_within(options.timeout, plan_input(session.client, documents, session.namespace, options))
         return _carry_out(made, session, output, yes=yes, strict=strict)
 
 
@@ -140,7 +140,8 @@ def refresh(
     from keyturn.live import plan_refresh
 
     with target.connect() as session:
-        made = session.run(plan_refresh(session.client, object_ref(name, session.namespace), keys, options))
+        ref = object_ref(name, session.namespace)
+        made = session.run_within(options.timeout, plan_refresh(session.client, ref, keys, options))
         return _carry_out(made, session, output, yes=yes, strict=strict)
 
 

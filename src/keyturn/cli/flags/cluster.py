@@ -44,6 +44,13 @@ class Session:
         except asyncio.CancelledError:
             raise KeyboardInterrupt from None
 
+    def run_within(self, seconds: float, work: Coroutine[Any, Any, _T]) -> _T:
+        """Do as `run`, but raise ServiceError if the API server keeps a call waiting past these seconds."""
+        from keyturn.cluster.deadline import Deadline
+
+        with Deadline(seconds, self.client.timings):
+            return self.run(work)
+
 
 @dataclass(frozen=True)
 class Target:
