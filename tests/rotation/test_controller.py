@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from keyturn.kube.metadata import parse_timestamp
-from tests.controller.sync import test_tenants
+from tests.controller.secret_sync import test_tenants
 from tests.support.controller import Controller
 from tests.support.manifests import by_env, by_mount, secret, stream, workload
 from tests.support.syncs import CRD, condition, create, define, patch, secret_sync

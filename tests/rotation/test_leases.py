@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from keyturn.rotation.templates import fill
+from keyturn.rotation.templates import fill_templates
 from keyturn.values import Value
 from tests.support.database import CREATE
 from tests.support.manifests import by_env, secret, workload
@@ -84,7 +84,7 @@ def test_a_url_changes_with_its_lease_and_goes_back_with_it(site, database):
 
 def test_a_template_encodes_each_field_for_where_it_stands():
     fields = {"username": Value(b"u@x"), "password": Value(b'<username>/"')}
-    assert fill({"url": "pg://<username>:<password>@db", "json": '{"p": "<password>"}'}, fields) == {
+    assert fill_templates({"url": "pg://<username>:<password>@db", "json": '{"p": "<password>"}'}, fields) == {
         "url": Value(b"pg://u%40x:%3Cusername%3E%2F%22@db"),
         "json": Value(b'{"p": "<username>/\\""}'),
     }

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keyturn.errors import InputError, ServiceError
-from keyturn.rotation.static import parse
+from keyturn.rotation.new_values import parse
 from keyturn.stores.registry import open_store
 from keyturn.stores.vault.place import Place, opened
 from keyturn.stores.vault.writes import swap

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
+from tests.controller.secret_sync.conftest import allowing, defined  # noqa: F401
 from tests.controller.shop import Shop
-from tests.controller.sync.conftest import allowing, defined  # noqa: F401
 from tests.support.manifests import by_env, config_map, decoded, secret, workload
 from tests.support.syncs import condition, create, delete, patch, secret_sync
 from tests.support.waiting import eventually

@@ -9,9 +9,10 @@ such workload the least disturbing `Step` (`steps`, `restarts`). A plan with `re
 from keyturn.plan.desired import Desired, desired_object, desired_objects, is_written, unwritten_notes
 from keyturn.plan.diff import Diff, Verb, diff_object
 from keyturn.plan.offline import ChangePreview, plan_offline
-from keyturn.plan.options import Downtime, Options, PlanScope, check_patterns, matches_workload
+from keyturn.plan.options import Downtime, Options, PlanScope, check_patterns, matches_workload, workload_pattern
 from keyturn.plan.ownership import is_rotating, is_synced, other_owner
 from keyturn.plan.planner import Plan, make_plan
+from keyturn.plan.refusals import Refusal
 from keyturn.plan.restarts import needs_restart, rolling, was_restarted_for, who_reverted, why_not_replace
 from keyturn.plan.status_report import StatusReport
 from keyturn.plan.steps import Action, Step, consents_to_downtime, distinct_pods
@@ -25,6 +26,7 @@ __all__ = [
     "Options",
     "Plan",
     "PlanScope",
+    "Refusal",
     "StatusReport",
     "Step",
     "Verb",
@@ -47,4 +49,5 @@ __all__ = [
     "was_restarted_for",
     "who_reverted",
     "why_not_replace",
+    "workload_pattern",
 ]

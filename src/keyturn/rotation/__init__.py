@@ -1,1 +1,35 @@
-"""Replacing a credential that is in use: issue, deliver, verify, and only then revoke."""
+"""Replacing a credential that is in use: issue a new one, deliver it, and only then revoke the old one.
+
+`plan_rotation` turns a `RotationRequest` into a `RotationPlan`, and `rotate` carries that out. A rotation is a list of
+steps (`forward`), and going back to the old credential is a second list (`rollback`). The `Journal` names the next
+step, so a run that was killed is finished by running it again.
+
+Whatever a step does outside the cluster, it asks of the request's `backends`. One workload gets the new value first
+(`canary`), and nothing is revoked while a container or a copy may still have the old one (`holders`, `copies`).
+"""
+
+from keyturn.rotation.credential import LeaseRecord
+from keyturn.rotation.holders import Holder
+from keyturn.rotation.journal import Journal, RotationStep
+from keyturn.rotation.outcome import RotationEnd, RotationOutcome
+from keyturn.rotation.planning import RotationPlan, plan_rotation
+from keyturn.rotation.request import RotationOwner, RotationRequest
+from keyturn.rotation.run import rotate
+from keyturn.rotation.secret import unmark_rotating
+
+__all__ = [
+    "Holder",
+    "Journal",
+    "LeaseRecord",
+    "RotationEnd",
+    "RotationOutcome",
+    "RotationOwner",
+    "RotationPlan",
+    "RotationRequest",
+    "RotationStep",
+    "backends",
+    "new_values",
+    "plan_rotation",
+    "rotate",
+    "unmark_rotating",
+]

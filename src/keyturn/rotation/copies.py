@@ -1,183 +1,197 @@
-"""What else has a value under rotation: a Secret, a ConfigMap or a Pod spec, perhaps with it inside a URL."""
+"""Finding the other places that have the outgoing value: Secrets, ConfigMaps and the specs of containers.
+
+`values.Search` finds a value under any encoding. This module says where to look, and which matches are more than
+chance. Values are compared in memory, and are never sent to the API server.
+"""
 
 import asyncio
-import json
 import re
-from base64 import b64decode
-from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from urllib.parse import unquote_to_bytes
+from functools import partial
 
 from keyturn.cluster.client import Client, ListOptions
 from keyturn.cluster.errors import Denied
-from keyturn.kube.kinds.registry import resource_of
-from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.fields import strings
+from keyturn.kube.kinds import Workload
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.metadata import annotations
+from keyturn.kube.objects import Object
 from keyturn.kube.pods import container_specs
 from keyturn.kube.refs import Ref, core_ref, ref_of
-from keyturn.live import list_workloads, read_objects
+from keyturn.kube.resources import CONFIG_MAP, SECRET, Resource
+from keyturn.kube.well_known import HELM_RELEASE_TYPE
+from keyturn.live import list_workloads, read_object, read_snapshot
 from keyturn.render import provenance
-from keyturn.rotation.journal import TYPE, Journal
-from keyturn.rotation.request import Request
+from keyturn.rotation.journal import JOURNAL_TYPE, Journal
+from keyturn.rotation.request import RotationRequest
+from keyturn.values import Search, Value, ValueMatch
 
-# A shorter value turns up by chance, so it counts only near by, and where a credential would stand.
-_DISTINCTIVE = 12
-_SETTING = rb"""(?i:pass|pwd|secret|token|key)[\w-]{0,20}["']?[=: \t]{1,20}["']?%s(?![\w-])"""
-_ESCAPE = re.compile(rb'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
-# USER:PASSWORD in base64, as a pull secret and an Authorization header have it.
-_LOGIN = re.compile(rb'(?:"auth"\s*:\s*"|Basic )([A-Za-z0-9+/]+=*)')
-_SELECTORS = {"Secret": f"type!=helm.sh/release.v1,type!={TYPE}", "ConfigMap": ""}
-_WRITTEN_IN = ("command", "args", "lifecycle", "startupProbe", "readinessProbe", "livenessProbe")
+# A value of this many bytes does not turn up by chance.
+_LONG_VALUE = 12
+# Nor does one of this many, near the Secret, unless it is a plain word or a number.
+_MIXED_VALUE = 6
+# The text before and after a password: in a setting or an XML element, in a URL, and in a line of .pgpass.
+_PASSWORD_PLACES = [
+    (re.compile(before), re.compile(after))
+    for before, after in (
+        (rb"""(?i:pass|pwd|secret|token|key)[\w-]{0,20}["']?[=:> \t]{1,20}["']?\Z""", rb""),
+        (rb":\Z", rb"@"),
+        (rb"(?m:^)(?:[^:\s]+:){4}\Z", rb"\s|\Z"),
+    )
+]
+_WORD_GOES_ON = re.compile(rb"[\w-]")
+# The pages are small, because each object may hold a megabyte.
+_LISTS = {
+    SECRET: ListOptions(fields=f"type!={HELM_RELEASE_TYPE},type!={JOURNAL_TYPE}", page_size=100),
+    CONFIG_MAP: ListOptions(page_size=100),
+}
+# The fields of a container, beside `env`, in which people write a value out.
+_TEXT_FIELDS = ("command", "args", "lifecycle", "startupProbe", "readinessProbe", "livenessProbe")
 
 
 @dataclass
 class Copies:
-    # Of Secrets and ConfigMaps.
+    """The places that have a copy of the outgoing value."""
+
+    # For each Secret or ConfigMap, the keys that have it.
     keys: dict[Ref, list[str]] = field(default_factory=dict)
-    # By workload, the places in its template or its Pods where the value is written out.
+    # For each workload, the places in its template or its Pods where it is written out.
     literals: dict[Ref, list[str]] = field(default_factory=dict)
-    # Where we were not allowed to look.
-    unseen: str = ""
-
-    def remember(self, journal: Journal) -> None:
-        """A copy that has moved on no longer shows, and its consumers may still be behind."""
-        known = journal.state.copies
-        for ref, keys in self.keys.items():
-            name = "/".join(ref[:3])
-            known[name] = sorted({*known.get(name, ()), *keys})
+    # Set if a permission was missing, so that there may be more.
+    why_incomplete: str = ""
 
 
-def remembered(journal: Journal) -> dict[Ref, list[str]]:
+async def find_copies(client: Client, request: RotationRequest, journal: Journal) -> Copies:
+    """Look for the outgoing value as far as the client's rights go, and note the objects that have it in the journal.
+
+    The note is needed because a copy that has been updated is not found again, while its consumers may still be behind.
+    """
+    finder = _CopyFinder(client, request, journal)
+    if finder.values:
+        await finder.search_workloads()
+        for resource in _LISTS:
+            await finder.search_objects(resource)
+    noted = journal.state.copies
+    for ref, keys in finder.found.keys.items():
+        name = f"{ref.kind}/{ref.namespace}/{ref.name}"
+        noted[name] = sorted({*noted.get(name, ()), *keys})
+    return finder.found
+
+
+def noted_copies(journal: Journal) -> dict[Ref, list[str]]:
+    """Return the keys of each object that has had a copy at any time during the rotation."""
     return {core_ref(*name.split("/", 2)): keys for name, keys in journal.state.copies.items()}
 
 
-async def find_copies(client: Client, request: Request, journal: Journal) -> Copies:
-    """Of the outgoing value. Values are compared in memory."""
-    search = _Search(client, request, journal)
-    if search.contents:
-        await search.in_workloads()
-        for kind in _SELECTORS:
-            await search.in_objects(kind)
-    return search.found
-
-
-class _Search:
-    def __init__(self, client: Client, request: Request, journal: Journal) -> None:
+class _CopyFinder:
+    def __init__(self, client: Client, request: RotationRequest, journal: Journal) -> None:
         self._client, self._request, self._state = client, request, journal.state
-        self._home = request.secret.namespace
-        # What the workloads beside the Secret read.
-        self._referred: set[Ref] = set()
+        self._namespace = request.secret.namespace
+        self.values = _secret_values(journal)
+        self._search = Search(self.values)
         self.found = Copies()
-        # A copy seldom has the line end that the file behind a Secret had.
-        self.contents = {
-            value.reveal().strip()
-            for key, value in journal.outgoing.items()
-            if value != journal.incoming.get(key) and not (self._state.dynamic and self._state.keys[key] == "username")
-        } - {b""}
 
-    async def in_workloads(self) -> None:
-        # A controller would list every Pod of the cluster at each try, for each of its tenants.
-        for namespace in [self._home] if self._request.keeper else ["", self._home]:
+    async def search_workloads(self) -> None:
+        """Search every namespace, or the Secret's own if that is not allowed."""
+        # The controller would otherwise list every Pod of the cluster at each try, for each of its tenants.
+        for namespace in [self._namespace] if self._request.owner else ["", self._namespace]:
             try:
-                owners = await list_workloads(self._client, {namespace})
+                listed = await list_workloads(self._client, {namespace})
             except Denied as denied:
-                self._missed(denied)
+                self._note_denied(denied)
                 continue
-            for workload in owners.workloads:
-                if is_near := workload.ref.namespace == self._home:
-                    self._referred |= workload.references
-                places = {place for place, text in _literals(workload) if _has(text, self.contents, is_near=is_near)}
-                if places:
+            for workload in listed.workloads:
+                is_near = workload.ref.namespace == self._namespace
+                if places := {place for place, text in _literals(workload) if self._has_value(text, is_near=is_near)}:
                     self.found.literals[workload.ref] = sorted(places)
-                # The lock must be renewed meanwhile.
+                # This lets the lock be renewed during a long search.
                 await asyncio.sleep(0)
-            if not owners.denied:
+            if not listed.denied:
                 return
-            self._missed(next(iter(owners.denied.values())))
+            self._note_denied(next(iter(listed.denied.values())))
 
-    async def in_objects(self, kind: str) -> None:
-        """As far as our rights go: everywhere, in the Secret's namespace, or in what its workloads read."""
-        keeper = self._request.keeper
-        listed = {each for each in (keeper and keeper.namespaces) or [""] if await self._list(kind, each)}
-        if listed & {"", self._home} or await self._list(kind, self._home):
+    async def search_objects(self, resource: Resource) -> None:
+        """Search every namespace, or else the Secret's own, or else the objects that the workloads there read."""
+        owner = self._request.owner
+        namespaces = owner.namespaces if owner and owner.namespaces else [""]
+        searched = {namespace for namespace in namespaces if await self._scan(resource, namespace)}
+        if searched & {"", self._namespace} or await self._scan(resource, self._namespace):
             return
-        for ref in self._referred:
+        snapshot = await read_snapshot(self._client, {self._request.secret}, reloader=self._request.reloader)
+        for ref in {ref for workload in snapshot.workloads for ref in snapshot.sources(workload)}:
             with suppress(Denied):
-                if ref.kind == kind and (stored := (await read_objects(self._client, {ref}))[ref]):
-                    self._examine(stored)
+                if resource.matches(ref) and (live := await read_object(self._client, ref)):
+                    self._examine(live.body)
 
-    async def _list(self, kind: str, namespace: str) -> bool:
+    async def _scan(self, resource: Resource, namespace: str) -> bool:
+        """Examine the objects of one list. Return False if the list is not allowed."""
         try:
-            options = ListOptions(fields=_SELECTORS[kind], page_size=100)
-            resource = resource_of(core_ref(kind, "", ""))
-            await self._client.scan(
-                resource, namespace, options, lambda body: self._examine(LiveObject(ref_of(body), body))
-            )
+            await self._client.scan(resource, namespace, _LISTS[resource], self._examine)
         except Denied as denied:
-            self._missed(denied)
+            self._note_denied(denied)
             return False
         return True
 
-    def _examine(self, stored: LiveObject) -> None:
-        if keys := [key for key, value in stored.contents.data.items() if self._is_copy(stored, key, value.reveal())]:
-            self.found.keys[stored.ref] = keys
+    def _examine(self, body: Object) -> None:
+        live = LiveObject(ref_of(body), body)
+        if keys := [key for key, value in live.contents.data.items() if self._is_copy(live, key, value)]:
+            self.found.keys[live.ref] = keys
 
-    def _is_copy(self, stored: LiveObject, key: str, text: bytes) -> bool:
-        state = self._state
-        if stored.ref.namespace == self._home:
-            is_original = stored.ref == self._request.secret and key in state.keys
-            return not is_original and _has(text, self.contents, is_near=True)
-        if self._request.keeper:
-            # A tenant picks the value, and could spell out another's Secret from which fragments are found.
-            return text.strip() in self.contents and len(text.strip()) >= _DISTINCTIVE
-        is_fed = bool(state.kv) and f'"{state.kv}"' in annotations(stored.body).get(provenance.ANNOTATION, "")
-        return _has(text, self.contents, is_near=is_fed)
+    def _is_copy(self, live: LiveObject, key: str, content: Value) -> bool:
+        if live.ref.namespace == self._namespace:
+            is_original = live.ref == self._request.secret and key in self._state.keys
+            return not is_original and self._has_value(content.reveal(), is_near=True)
+        if self._request.owner:
+            # Another tenant's keys are compared whole, and never searched. A tenant picks the value, and could spell
+            # out another's Secret by seeing which fragments hold a rotation back.
+            whole = Value(content.reveal().strip())
+            return len(whole) >= _LONG_VALUE and whole in self.values
+        path = self._state.kv_path
+        is_from_same_path = bool(path) and f'"{path}"' in annotations(live.body).get(provenance.ANNOTATION, "")
+        return self._has_value(content.reveal(), is_near=is_from_same_path)
 
-    def _missed(self, denied: Denied) -> None:
-        self.found.unseen = self.found.unseen or f"copies of the value were not looked for everywhere: {denied}"
+    def _has_value(self, text: bytes | str, *, is_near: bool) -> bool:
+        return self._search.found_in(text, partial(_is_more_than_chance, is_near=is_near))
+
+    def _note_denied(self, denied: Denied) -> None:
+        if not self.found.why_incomplete:
+            self.found.why_incomplete = f"copies of the value were not looked for everywhere: {denied}"
 
 
-def _literals(workload: Workload) -> set[tuple[str, bytes]]:
-    """Each text that its containers are given, and where. A Pod keeps its own after the template has changed."""
+def _secret_values(journal: Journal) -> set[Value]:
+    """Return the outgoing values that are being replaced, without white space around them and without a user name."""
+    state, incoming = journal.state, journal.incoming.values
+    contents = (
+        value.reveal().strip()
+        for key, value in journal.outgoing.values.items()
+        if value != incoming.get(key) and not (state.dynamic_path and state.keys[key] == "username")
+    )
+    return {Value(content) for content in contents if content}
+
+
+def _is_more_than_chance(match: ValueMatch, *, is_near: bool) -> bool:
+    """Whether a match counts as a copy. A short value counts only near the Secret, and a word only as a password."""
+    content = match.value.reveal()
+    if len(content) >= _LONG_VALUE:
+        return True
+    if not is_near:
+        return False
+    before, after = match.surroundings()
+    if _WORD_GOES_ON.match(after):
+        return False
+    if len(content) >= _MIXED_VALUE and not (content.isalpha() or content.isdigit()):
+        return True
+    return match.is_whole() or any(start.search(before) and end.match(after) for start, end in _PASSWORD_PLACES)
+
+
+def _literals(workload: Workload) -> set[tuple[str, str]]:
+    """Return each text that a workload's containers are given, with its place. An older Pod may have others."""
     found = set()
     for pod in (workload.template, *workload.pods):
         for container, _, _ in container_specs(pod.get("spec") or {}):
-            texts = [(f"env {entry.get('name')}", entry.get("value", "")) for entry in container.get("env") or ()]
-            texts += [(name, text) for name in _WRITTEN_IN for text in _strings(container.get(name))]
-            found |= {(f"{place} of container {container.get('name')}", str(text).encode()) for place, text in texts}
+            texts = [(f"env {entry.get('name')}", str(entry.get("value", ""))) for entry in container.get("env") or ()]
+            for name in _TEXT_FIELDS:
+                texts += [(name, text) for _, text, is_key in strings(container.get(name)) if not is_key]
+            found |= {(f"{place} of container {container.get('name')}", text) for place, text in texts}
     return found
-
-
-def _strings(node: object) -> Iterator[str]:
-    if isinstance(node, str):
-        yield node
-    elif isinstance(node, dict | list):
-        for child in node.values() if isinstance(node, dict) else node:
-            yield from _strings(child)
-
-
-def _has(text: bytes, contents: Collection[bytes], *, is_near: bool) -> bool:
-    for plain in _decodings(text):
-        for content in contents:
-            if content in plain and (len(content) >= _DISTINCTIVE or (is_near and _stands_out(content, plain))):
-                return True
-    return False
-
-
-def _stands_out(content: bytes, text: bytes) -> bool:
-    return text.strip() == content or b":%s@" % content in text or bool(re.search(_SETTING % re.escape(content), text))
-
-
-def _decodings(text: bytes) -> Iterator[bytes]:
-    """No two encoders escape the same characters, so it is the text that is decoded."""
-    yield text
-    if b"%" in text:
-        yield unquote_to_bytes(text)
-        yield unquote_to_bytes(text.replace(b"+", b" "))
-    if b"\\" in text:
-        yield _ESCAPE.sub(lambda match: json.loads(b'"%s"' % match[0]).encode(errors="replace"), text)
-    for letters in _LOGIN.findall(text):
-        with suppress(ValueError):
-            yield b64decode(letters)

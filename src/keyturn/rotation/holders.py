@@ -1,120 +1,142 @@
-"""Who may still hold the outgoing credential. While anyone does, it is not revoked."""
+"""The holders of the outgoing credential: all that may still use it. While there is one, it is not revoked.
 
-from collections.abc import Iterator
+A holder is a container that is behind, a copy of the value, a consumer of such a copy that is behind, or a Pod that may
+have got the value in a way that Keyturn cannot follow.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from keyturn.cluster.client import Client
 from keyturn.consumers import UnmodelledRead, reads, unmodelled_reads
+from keyturn.kube.kinds import Workload
 from keyturn.kube.metadata import annotations, created_at, is_terminating
 from keyturn.kube.objects import Object
 from keyturn.kube.refs import Ref
 from keyturn.plan import Action, Plan
-from keyturn.rotation import secret
-from keyturn.rotation.copies import Copies, find_copies, remembered
+from keyturn.rotation.backends import BackendContext
+from keyturn.rotation.copies import Copies, find_copies, noted_copies
 from keyturn.rotation.journal import Journal
-from keyturn.rotation.request import Request
-from keyturn.stores.vault.writes import read_strings
+from keyturn.rotation.request import RotationRequest
+from keyturn.rotation.secret import plan_delivery, values_of
 from keyturn.verdicts import Verdict
+
+_INJECTOR_PREFIX = "vault.hashicorp.com/"
 
 
 class Holder(NamedTuple):
+    """An object that holds back the revocation, with the reason and what to do about it."""
+
     ref: Ref
     reason: str
 
 
-async def find_holders(client: Client, request: Request, journal: Journal) -> list[Holder]:
-    target, state = request.secret, journal.state
+async def find_holders(request: RotationRequest, context: BackendContext) -> list[Holder]:
+    """Return the holders as the cluster is now. The Secret is one if it or its store has lost the incoming value."""
+    client, journal, secret = context.client, context.journal, request.secret
+    state = journal.state
     copies = await find_copies(client, request, journal)
-    copies.remember(journal)
-    holders = list(_copying(copies, request))
-    watched = {
+    holders = list(_copy_holders(copies, request))
+    # The consumers of a copy come into question once the copy itself has been updated.
+    to_check = {
         ref: keys
-        for ref, keys in remembered(journal).items()
+        for ref, keys in noted_copies(journal).items()
         if ref not in copies.keys and not request.vouches_for(ref)
     }
-    watched[target] = [*state.keys, *watched.get(target, ())]
-    plans = {ref: await secret.plan_delivery(client, ref, keys, request.options) for ref, keys in watched.items()}
+    to_check[secret] = [*state.keys, *to_check.get(secret, ())]
+    plans = {ref: await plan_delivery(client, request, ref, keys) for ref, keys in to_check.items()}
     for ref, plan in plans.items():
-        if plan.snapshot.objects[ref] is None:
-            readers = (each for each in plan.snapshot.workloads if each.pods and ref in each.references)
-            holders += [Holder(each.ref, f"it read {ref}, which has been deleted") for each in readers]
-        else:
-            holders += _bereft(plan, ref)
-        # Doubt about a Secret that never changed is none of this rotation's making.
-        holders += _behind(plan, ref, ref == target, doubt=state.arrived or ref != target)
-        holders += [holder for holder in _outside(plan, ref, state.kv) if not request.vouches_for(holder.ref)]
-    if secret.held(plans[target].snapshot.objects[target], state.keys) != journal.incoming:
-        holders.append(Holder(target, "something else has changed it, and it no longer has the value delivered"))
-    if state.kv:
-        stored = await request.in_vault(state.kv, read_strings)
-        if any(stored.get(state.keys[key]) != value for key, value in journal.incoming.items()):
-            holders.append(Holder(target, f"something else has changed {state.kv}, which feeds it"))
+        holders += _readers_of_removed_keys(plan, ref)
+        # If the Secret never got the new value, doubt about its consumers is not of this rotation's making.
+        counts_doubt = state.arrived or ref != secret
+        advice = "" if ref == secret else f"; run `keyturn refresh {ref} -n {ref.namespace}`"
+        holders += _containers_behind(plan, advice, counts_doubt=counts_doubt)
+        holders += _unmodelled_readers(plan, ref, request, state.kv_path)
+    if values_of(plans[secret].snapshot.objects[secret], state.keys) != journal.incoming.values:
+        holders.append(Holder(secret, "something else has changed it, and it no longer has the value delivered"))
+    for backend in request.backends:
+        if drift := await backend.drift(context, journal.incoming):
+            holders.append(Holder(secret, drift))
+    return _distinct(holders)
+
+
+def expected_holders(plan: Plan, copies: Copies, request: RotationRequest, journal: Journal) -> list[Holder]:
+    """Return those that will still be holders once the plan has been carried out, as far as that shows beforehand."""
+    left = (
+        Holder(step.workload.ref, step.reason) for step in plan.steps if step.action in (Action.SKIP, Action.BLOCKED)
+    )
+    unmodelled = _unmodelled_readers(plan, request.secret, request, journal.state.kv_path)
+    return _distinct([*left, *unmodelled, *_copy_holders(copies, request)])
+
+
+def _distinct(holders: Iterable[Holder]) -> list[Holder]:
     return list(dict.fromkeys(holders))
 
 
-def foreseen(plan: Plan, copies: Copies, request: Request, kv: str) -> list[Holder]:
-    """Those that a plan already shows will stay behind."""
-    left = [Holder(s.workload.ref, s.reason) for s in plan.steps if s.action in (Action.SKIP, Action.BLOCKED)]
-    outside = [holder for holder in _outside(plan, request.secret, kv) if not request.vouches_for(holder.ref)]
-    return list(dict.fromkeys([*left, *outside, *_copying(copies, request)]))
-
-
-def _copying(copies: Copies, request: Request) -> Iterator[Holder]:
+def _copy_holders(copies: Copies, request: RotationRequest) -> Iterator[Holder]:
     for ref, keys in copies.keys.items():
         if not request.vouches_for(ref):
             yield Holder(ref, f"it has a copy of the value in {', '.join(keys)}; update it, then `keyturn refresh` it")
     for ref, places in copies.literals.items():
         if not request.vouches_for(ref):
             yield Holder(ref, f"it has the value written out in {', '.join(places)}; have it read the Secret instead")
-    if copies.unseen and request.strict:
-        yield Holder(request.secret, copies.unseen)
+    if copies.why_incomplete and request.strict:
+        yield Holder(request.secret, copies.why_incomplete)
 
 
-def _behind(plan: Plan, ref: Ref, is_target: bool, *, doubt: bool) -> Iterator[Holder]:
+def _containers_behind(plan: Plan, advice: str, *, counts_doubt: bool) -> Iterator[Holder]:
     obstacles = {step.workload.ref: step.reason for step in plan.steps if step.to_update}
-    for reading in plan.statuses:
-        if reading.verdict is Verdict.STALE or (doubt and reading.verdict is Verdict.UNCONFIRMED):
-            why = obstacles.get(reading.workload.ref) or reading.reason
-            if reading.rereads and is_terminating(reading.pod):
-                # Removing the workload's obstacle would not bring this Pod its files.
-                why = reading.reason
-            way = "" if is_target else f"; run `keyturn refresh {ref} -n {ref.namespace}`"
-            yield Holder(reading.workload.ref, f"Pod {reading.pod_name} is {reading.verdict}: {why}{way}")
+    for status in plan.statuses:
+        if status.verdict is Verdict.STALE or (counts_doubt and status.verdict is Verdict.UNCONFIRMED):
+            # A terminating Pod's files are never updated, whatever else keeps its workload back.
+            has_frozen_files = status.rereads and is_terminating(status.pod)
+            why = status.reason if has_frozen_files else obstacles.get(status.workload.ref) or status.reason
+            yield Holder(status.workload.ref, f"Pod {status.pod_name} is {status.verdict}: {why}{advice}")
 
 
-def _bereft(plan: Plan, ref: Ref) -> Iterator[Holder]:
-    """Those that would read a key that is gone. With no record of its removal, no Pod is known to have come after."""
-    gone = plan.scope.keys - plan.snapshot.history(ref).keys()
-    for workload in plan.snapshot.workloads if gone else ():
-        found = (
-            read.source for pod in workload.pods for _, read in reads(pod, ref.namespace, plan.catalog, {ref: gone})
-        )
-        if keys := gone & {source.key for source in found if source.object == ref}:
-            way = f"restart it, then --vouch {ref}"
-            yield Holder(workload.ref, f"it may still have {', '.join(sorted(keys))}, which is gone from {ref}; {way}")
+def _readers_of_removed_keys(plan: Plan, ref: Ref) -> Iterator[Holder]:
+    """Yield the consumers of an object or key that is gone. With no record of when it went, any Pod may have it."""
+    snapshot = plan.snapshot
+    removed = plan.scope.keys - snapshot.history(ref).keys()
+    for workload in (each for each in snapshot.consumers_of({ref}) if each.pods):
+        if snapshot.objects[ref] is None:
+            yield Holder(workload.ref, f"it read {ref}, which has been deleted")
+        elif removed and (keys := _keys_read(plan, workload, ref, removed)):
+            advice = f"restart it, then --vouch {ref}"
+            yield Holder(workload.ref, f"it may still have {', '.join(keys)}, which is gone from {ref}; {advice}")
 
 
-def _outside(plan: Plan, ref: Ref, kv: str) -> Iterator[Holder]:
-    """A Pod that was made after the change can have got only the new value, by whatever road."""
+def _keys_read(plan: Plan, workload: Workload, ref: Ref, keys: frozenset[str]) -> list[str]:
+    """Return those of the keys that the workload would read if the object still had them."""
+    if ref in plan.snapshot.named_objects(workload):
+        return sorted(keys)
+    sources = (read.source for pod in workload.pods for _, read in reads(pod, ref.namespace, plan.catalog, {ref: keys}))
+    return sorted(keys & {source.key for source in sources if source.object == ref})
+
+
+def _unmodelled_readers(plan: Plan, ref: Ref, request: RotationRequest, kv_path: str) -> Iterator[Holder]:
+    """Yield the workloads that may have the value from a CSI driver or an injector, in a Pod from before the change."""
     changes = plan.histories.get(ref) or plan.snapshot.history(ref)
-    changed = max((change.latest for key, change in changes.items() if key in plan.scope.keys), default=0)
-    if plan.writes:
-        changed = float("inf")
-    for workload in plan.snapshot.workloads:
+    last_change = max((change.latest for key, change in changes.items() if key in plan.scope.keys), default=0)
+    changed_at = math.inf if plan.writes else last_change
+    for workload in (each for each in plan.snapshot.workloads if not request.vouches_for(each.ref)):
         for pod in workload.pods:
             for read in unmodelled_reads(pod, ref.namespace):
-                if created_at(pod) < changed and _may_concern(read, pod, ref, kv):
-                    way = "replace its Pods, or --vouch for it"
-                    yield Holder(workload.ref, f"it may have the value through {read.via}, outside the model; {way}")
+                if created_at(pod) < changed_at and _may_get_value(read, pod, ref, kv_path):
+                    reason = f"it may have the value through {read.via}, outside the model"
+                    yield Holder(workload.ref, f"{reason}; replace its Pods, or --vouch for it")
 
 
-def _may_concern(read: UnmodelledRead, pod: Object, ref: Ref, kv: str) -> bool:
-    if read.object == ref or not kv:
+def _may_get_value(read: UnmodelledRead, pod: Object, ref: Ref, kv_path: str) -> bool:
+    """Whether a read is of this object, or may be of the Vault path that feeds the Secret."""
+    if read.object == ref or not kv_path:
         return read.object == ref
     if read.via.startswith("CSI"):
         drivers = (volume["csi"].get("driver", "") for volume in pod["spec"]["volumes"] if "csi" in volume)
         return any("secret" in driver or "vault" in driver for driver in drivers)
-    # The injector takes a KV 2 path with or without /data/. Its configuration can also come from a ConfigMap.
-    settings = {name: text for name, text in annotations(pod).items() if name.startswith("vault.hashicorp.com/")}
-    names_path = any(path in text for text in settings.values() for path in (kv, kv.replace("/data/", "/", 1)))
-    return read.object is None and (names_path or "vault.hashicorp.com/agent-configmap" in settings)
+    settings = {name: text for name, text in annotations(pod).items() if name.startswith(_INJECTOR_PREFIX)}
+    # The injector takes a KV 2 path with or without /data/.
+    spellings = (kv_path, kv_path.replace("/data/", "/", 1))
+    names_path = any(path in text for text in settings.values() for path in spellings)
+    is_configured_elsewhere = f"{_INJECTOR_PREFIX}agent-configmap" in settings
+    return read.object is None and (names_path or is_configured_elsewhere)

@@ -1,6 +1,6 @@
-"""All that a rotation must remember, in a Secret of its own that no Pod reads.
+"""The journal: all that a rotation must remember, in a Secret of its own that no Pod reads.
 
-The journal names the step to do next. Each step can be done twice, so a run that was killed goes on from there.
+The journal names the step to do next. Every step can be done twice, so a run that was killed goes on from there.
 """
 
 import base64
@@ -13,124 +13,176 @@ import msgspec
 
 from keyturn.cluster.client import Client
 from keyturn.cluster.errors import Conflict, Denied, NotFound
-from keyturn.errors import InputError
+from keyturn.errors import InputError, KeyturnError
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.managed_fields import FieldManager
 from keyturn.kube.objects import Object
-from keyturn.kube.refs import Ref
-from keyturn.kube.well_known import RELOADER_IGNORE
-from keyturn.rotation.request import Stopped, Values
+from keyturn.kube.refs import MAX_NAME_LENGTH, Ref
+from keyturn.kube.well_known import JOURNAL_PREFIX, MANAGED_BY_KEYTURN, RELOADER_IGNORE
+from keyturn.live import read_object
+from keyturn.rotation.credential import LeaseRecord, RotatedCredential, Values
+from keyturn.rotation.templates import fill_templates
 
 FORMAT = 1
-TYPE = "keyturn.dev/rotation"
-MANAGER = FieldManager.ROTATE
-_MAX_NAME = 253
+JOURNAL_TYPE = "keyturn.dev/rotation"
 
 
-class Step(StrEnum):
+class RotationStopped(KeyturnError):
+    """The rotation cannot go on for now. Its journal stays, and a rerun takes it up."""
+
+
+class RotationStep(StrEnum):
+    """The steps, in their order. Journals store these values and the JSON report shows them, so none may change."""
+
     ISSUE = "issue"
     ACTIVATE = "activate"
     WRITE = "write"
-    FIRST = "first"
+    CANARY = "first"
     DELIVER = "deliver"
     CONFIRM = "confirm"
     REVOKE = "revoke"
     DONE = "done"
 
-
-class Lease(msgspec.Struct, frozen=True):
-    id: str
-    # Of the token that owns it.
-    accessor: str
-    # On the API server's clock. It expires with its token, if that is sooner.
-    issued: float
-    expires: float
-    path: str
-    keys: tuple[str, ...]
-    tag: str = ""
-
-    def due(self, share: float) -> float:
-        return self.issued + (self.expires - self.issued) * share
+    def onward(self) -> list["RotationStep"]:
+        """Return this step and all that come after it."""
+        steps = list(RotationStep)
+        return steps[steps.index(self) :]
 
 
 class _Format(msgspec.Struct):
     format: int
 
 
-class State(_Format, omit_defaults=True):
-    step: Step = Step.DONE
-    # Each key, and its field in the store.
+class JournalState(_Format, omit_defaults=True):
+    """The journal, apart from the values. Clusters store the encoded names of these fields; a new one is optional."""
+
+    step: RotationStep = RotationStep.DONE
+    # Each key of the Secret, and its field in the store or in the lease. A key that a template fills has no field.
     keys: dict[str, str] = {}
-    dynamic: str = ""
+    # The Vault path that issues the new credential, if one does.
+    dynamic_path: str = msgspec.field(default="", name="dynamic")
     templates: dict[str, str] = {}
-    kv: str = ""
-    # Which of --activate and --revoke were given. The commands are not kept: nothing from a cluster is run.
-    hooks: list[str] = []
-    # Why it is going back to the previous value. The steps are the same, with the two values exchanged.
-    back: str = ""
-    # Whether --activate has succeeded for the value that is being delivered.
+    # The Vault KV path that feeds the Secret, if one does.
+    kv_path: str = msgspec.field(default="", name="kv")
+    # The flags that a rerun must give again. Their arguments are not kept, as nothing from a cluster is ever run.
+    required_flags: list[str] = msgspec.field(default_factory=list, name="hooks")
+    # Set once the rotation is going back. `step` is then a step of the rollback.
+    rollback_reason: str = msgspec.field(default="", name="back")
+    # A backend has activated the incoming credential.
     activated: bool = False
-    # Whether the store, and the Secret, may have held the new value.
+    # The store or the Secret may have held the new value.
     published: bool = False
+    # The Secret is known to have held the new value, so containers may have it.
     arrived: bool = False
-    # The Secret may hold a credential that expired before the rotation ended.
-    lapsed: bool = False
-    first: str = ""
-    # KIND/NAMESPACE/NAME of each object that was seen to hold one of the values under another name, and those keys.
+    # The Secret may hold a third credential, whose lease expired before the rotation ended.
+    expired: bool = msgspec.field(default=False, name="lapsed")
+    # The pattern of the workload that goes first.
+    canary: str = msgspec.field(default="", name="first")
+    # KIND/NAMESPACE/NAME of each object that was seen to hold a copy of either value, and the keys that held it.
     copies: dict[str, list[str]] = {}
-    # The Secret's leases that no rotation is replacing.
-    kept: list[Lease] = []
-    lease: Lease | None = None
-    new_lease: Lease | None = None
-    # Accessors of tokens that may own a lease which nobody was given.
-    strays: list[str] = []
+    # The Secret's leases that are in use, and that no rotation is replacing.
+    kept_leases: list[LeaseRecord] = msgspec.field(default_factory=list, name="kept")
+    old_lease: LeaseRecord | None = msgspec.field(default=None, name="lease")
+    new_lease: LeaseRecord | None = None
+    # The accessors of tokens that may own a lease which nobody uses.
+    orphan_accessors: list[str] = msgspec.field(default_factory=list, name="strays")
 
 
 def journal_ref(secret: Ref) -> Ref:
-    name = f"keyturn-rotation-{secret.name}"
-    if len(name) > _MAX_NAME:
-        name = name[: _MAX_NAME - 8] + hashlib.sha256(name.encode()).hexdigest()[:8]
+    """Return the reference to a Secret's journal. The rotation's lock has the same name."""
+    name = JOURNAL_PREFIX + secret.name
+    if len(name) > MAX_NAME_LENGTH:
+        name = name[: MAX_NAME_LENGTH - 8] + hashlib.sha256(name.encode()).hexdigest()[:8]
     return secret._replace(name=name)
 
 
 class Journal:
+    """One Secret's journal. Changes to `state` and to the values reach the cluster only with `save`."""
+
     def __init__(self, ref: Ref, stored: LiveObject | None) -> None:
         self.ref = ref
         self._stored = stored
-        self.owners: list[Object] = []
-        self.state = _decode(stored) if stored else State(FORMAT)
-        self.old, self.new = self._values("old."), self._values("new.")
+        # These are set on the journal if `save` has to create it.
+        self.owner_references: list[Object] = []
+        self.state = _decode(stored) if stored else JournalState(FORMAT)
+        self.old_values, self.new_values = self._stored_values("old."), self._stored_values("new.")
 
     @classmethod
     async def read(cls, client: Client, secret: Ref) -> Self:
+        """Read a Secret's journal, or return an empty one. Raises InputError if it cannot be understood."""
         ref = journal_ref(secret)
-        body = await client.get(ref)
-        return cls(ref, LiveObject(ref, body) if body else None)
+        return cls(ref, await read_object(client, ref))
 
     @property
     def version(self) -> int | None:
+        """The resourceVersion that was last read or written, or None if the journal is not in the cluster."""
         return self._stored.version if self._stored else None
 
     @property
     def is_open(self) -> bool:
-        return self.state.step is not Step.DONE
+        """Whether a rotation has begun and has not ended."""
+        return self.state.step is not RotationStep.DONE
 
     @property
-    def has_way_back(self) -> bool:
-        return self.state.keys.keys() - self.state.templates.keys() <= self.old.keys()
+    def is_rolling_back(self) -> bool:
+        """Whether the rotation is on its way back to the old credential."""
+        return bool(self.state.rollback_reason)
 
     @property
-    def incoming(self) -> Values:
-        return self.old if self.state.back else self.new
+    def has_old_values(self) -> bool:
+        """Whether the Secret had a whole credential before, so that there is one to go back to."""
+        return self.state.keys.keys() - self.state.templates.keys() <= self.old_values.keys()
 
     @property
-    def outgoing(self) -> Values:
-        return self.new if self.state.back else self.old
+    def old(self) -> RotatedCredential:
+        """The credential that the Secret had when the rotation began."""
+        return RotatedCredential("old", self.old_values, self.state.old_lease)
+
+    @property
+    def new(self) -> RotatedCredential:
+        """The credential that the rotation was begun to deliver."""
+        return RotatedCredential("new", self.new_values, self.state.new_lease)
+
+    @property
+    def incoming(self) -> RotatedCredential:
+        """The credential that consumers are to end up with: the new one, or in a rollback the old one."""
+        return self.old if self.is_rolling_back else self.new
+
+    @property
+    def outgoing(self) -> RotatedCredential:
+        """The other credential, which is to be revoked."""
+        return self.new if self.is_rolling_back else self.old
+
+    def begin(self, keys: dict[str, str], old_values: Values, new_values: Values) -> None:
+        """Open the journal for a new rotation."""
+        self.state = JournalState(FORMAT, RotationStep.ISSUE, keys, kept_leases=self.state.kept_leases)
+        self.old_values, self.new_values = old_values, new_values
+
+    def begin_rollback(self, reason: str) -> None:
+        """Turn the rotation back, and name the first step of the rollback that has anything to undo."""
+        state = self.state
+        state.rollback_reason, state.activated = reason, False
+        if state.step is RotationStep.ISSUE and not state.published:
+            # The new values have gone nowhere, so at most a lease is left to revoke.
+            state.step, self.new_values = RotationStep.REVOKE, {}
+            return
+        state.step = RotationStep.ACTIVATE
+        if state.published and state.templates and self.has_old_values:
+            # A key that this rotation added must not keep the credential that is to be revoked.
+            fields = {field: self.old_values[key] for key, field in state.keys.items() if field}
+            self.old_values = fill_templates(state.templates, fields) | self.old_values
+
+    def forget_outgoing_lease(self) -> None:
+        """Give up revoking the outgoing lease, which is then left to expire."""
+        if self.is_rolling_back:
+            self.state.new_lease = None
+        else:
+            self.state.old_lease = None
 
     async def save(self, client: Client) -> None:
-        """Only over the version that was read, which stops a run that has lost its turn."""
+        """Write the journal. Raises RotationStopped if it has changed since it was read, as by another run."""
         data = {"state": msgspec.json.encode(self.state)}
-        for prefix, values in (("old.", self.old), ("new.", self.new)):
+        for prefix, values in (("old.", self.old_values), ("new.", self.new_values)):
             data |= {prefix + key: value.reveal() for key, value in values.items()}
         encoded = {key: base64.b64encode(content).decode() for key, content in data.items()}
         body: Object | None
@@ -138,24 +190,22 @@ class Journal:
             if self._stored:
                 data_patch = dict.fromkeys(self._stored.contents.data) | encoded
                 patch = {"metadata": {"resourceVersion": str(self._stored.version)}, "data": data_patch}
-                body = await client.patch(self.ref, patch, MANAGER)
+                body = await client.patch(self.ref, patch, FieldManager.ROTATE)
             else:
-                body = await client.create(self._manifest(encoded), MANAGER)
+                body = await client.create(self._manifest(encoded), FieldManager.ROTATE)
         except (Conflict, NotFound):
-            # A try whose answer was lost may have landed.
+            # An earlier try of ours may have landed, and its answer been lost.
             body = await client.get(self.ref)
         if not body or body.get("data") != encoded:
-            raise Stopped(f"something else changed {self.ref.qualified}, the journal of this rotation")
+            raise RotationStopped(f"something else changed {self.ref.qualified}, the journal of this rotation")
         self._stored = LiveObject(self.ref, body)
 
     async def close(self, client: Client) -> None:
-        """Forget both values. A lease in use is kept, for the next rotation to revoke."""
-        state = self.state
-        lease = state.lease if state.back else state.new_lease
-        kept = [*state.kept, *filter(None, [lease])]
-        self.state, self.old, self.new = State(FORMAT, kept=kept), {}, {}
+        """End the rotation and forget both values. Leases in use are kept, for a later rotation to revoke."""
+        kept = [*self.state.kept_leases, *filter(None, [self.incoming.lease])]
+        self.state, self.old_values, self.new_values = JournalState(FORMAT, kept_leases=kept), {}, {}
         if self._stored and not kept:
-            # Without the right to delete it, it is left empty.
+            # Without the right to delete the journal, it is left empty.
             with suppress(Denied):
                 with suppress(NotFound):
                     await client.delete(self.ref, self._stored.uid)
@@ -166,25 +216,23 @@ class Journal:
         metadata = {
             "name": self.ref.name,
             "namespace": self.ref.namespace,
-            "labels": {"app.kubernetes.io/managed-by": "keyturn"},
+            "labels": MANAGED_BY_KEYTURN,
             # A workload can ask Reloader to watch names by pattern.
             "annotations": {RELOADER_IGNORE: "true"},
-            "ownerReferences": self.owners,
+            "ownerReferences": self.owner_references,
         }
-        return {"apiVersion": "v1", "kind": "Secret", "type": TYPE, "metadata": metadata, "data": data}
+        return {"apiVersion": "v1", "kind": "Secret", "type": JOURNAL_TYPE, "metadata": metadata, "data": data}
 
-    def _values(self, prefix: str) -> Values:
+    def _stored_values(self, prefix: str) -> Values:
         data = self._stored.contents.data if self._stored else {}
         return {key.removeprefix(prefix): value for key, value in data.items() if key.startswith(prefix)}
 
 
-def _decode(stored: LiveObject) -> State:
+def _decode(stored: LiveObject) -> JournalState:
     text = stored.contents.data.get("state")
-    try:
-        if text and stored.body.get("type") == TYPE:
+    with suppress(msgspec.DecodeError):
+        if text and stored.body.get("type") == JOURNAL_TYPE:
             if (found := msgspec.json.decode(text.reveal(), type=_Format).format) > FORMAT:
                 raise InputError(f"{stored.ref.qualified} was written by a newer Keyturn (format {found}); upgrade")
-            return msgspec.json.decode(text.reveal(), type=State)
-    except msgspec.DecodeError:
-        pass
+            return msgspec.json.decode(text.reveal(), type=JournalState)
     raise InputError(f"{stored.ref.qualified} is not a rotation's journal, and has the name of one")

@@ -1,4 +1,4 @@
-"""One rotation of a Secret at a time."""
+"""The lock that lets only one run at a time rotate a Secret. It is a Kubernetes Lease, named as the journal is."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -8,34 +8,39 @@ from keyturn.cluster.client import Client
 from keyturn.cluster.lease import LeaseLock
 from keyturn.delivery import Progress
 from keyturn.kube.refs import Ref
-from keyturn.rotation.journal import journal_ref
-from keyturn.rotation.request import Stopped
+from keyturn.rotation.journal import RotationStopped, journal_ref
 from keyturn.tasks import race
 
-SECONDS = 15
+# A killed run's lock is free after this long.
+_LEASE_SECONDS = 15
+# A lock that is still held after this long belongs to a run that is alive.
+_WAIT_SECONDS = _LEASE_SECONDS + 8
+# Taking a free lock is quicker than this.
+_ANNOUNCE_SECONDS = 2
 
 
-async def exclusively(
-    client: Client, secret: Ref, progress: Progress, work: Callable[[Client], Awaitable[None]]
-) -> None:
-    """`work` gets a client that writes only while the lock is held, and is cancelled if it is lost."""
+async def with_lock(client: Client, secret: Ref, progress: Progress, work: Callable[[Client], Awaitable[None]]) -> None:
+    """Run `work` with a client that writes only while the lock is held.
+
+    Raises RotationStopped if another run keeps the lock, or if the lock is lost, which cancels the work.
+    """
     async with AsyncExitStack() as stack:
         renewing, guarded = [await stack.enter_async_context(client.sibling()) for _ in range(2)]
-        lease = LeaseLock(renewing, secret.namespace, journal_ref(secret).name, SECONDS)
+        lease = LeaseLock(renewing, secret.namespace, journal_ref(secret).name, _LEASE_SECONDS)
         guarded.write_only_while(lease.is_held)
         try:
-            await asyncio.wait_for(race(lease.acquire(), _announce(lease, progress)), SECONDS + 8)
+            await asyncio.wait_for(race(lease.acquire(), _announce_wait(lease, progress)), _WAIT_SECONDS)
         except TimeoutError:
-            raise lease.failure or Stopped(f"another rotation of {secret.qualified} is running") from None
+            raise lease.failure or RotationStopped(f"another rotation of {secret.qualified} is running") from None
         stack.push_async_callback(lease.release)
         if not await race(work(guarded), lease.keep()):
-            raise Stopped(f"this run lost its lock on {secret.qualified}, and stopped")
+            raise RotationStopped(f"this run lost its lock on {secret.qualified}, and stopped")
 
 
-async def _announce(lease: LeaseLock, progress: Progress) -> None:
-    """Says once why the run waits, when that is known. It never returns."""
-    await asyncio.sleep(2)
+async def _announce_wait(lease: LeaseLock, progress: Progress) -> None:
+    """Say once that another run has the lock, unless the delay is the API server's. This never returns."""
+    await asyncio.sleep(_ANNOUNCE_SECONDS)
     while lease.failure:
         await asyncio.sleep(1)
-    progress(None, f"another run has the lock; if that was killed, the lock is free within {SECONDS} s")
+    progress(None, f"another run has the lock; if that was killed, the lock is free within {_LEASE_SECONDS} s")
     await asyncio.Event().wait()

@@ -1,79 +1,63 @@
-"""What a rotation is asked to do."""
+"""What a rotation is asked to do, by `keyturn rotate` or by a SecretSync."""
 
-import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias, TypeVar
 
-from keyturn.errors import KeyturnError
+from keyturn.consumers import ReloaderSettings
+from keyturn.delivery import RolloutScheduler
 from keyturn.kube.objects import Object
 from keyturn.kube.refs import Ref
 from keyturn.plan import Options, matches_workload
-from keyturn.stores.store import Store
-from keyturn.stores.vault.place import Place, opened
-from keyturn.values import Value
-
-_T = TypeVar("_T")
-# By the Secret's keys.
-Values: TypeAlias = dict[str, Value]
-
-
-class Stopped(KeyturnError):
-    """The rotation cannot go on for now. Its journal stays, and a rerun takes it up."""
+from keyturn.rotation.backends import Backend
+from keyturn.rotation.credential import Values
 
 
 @dataclass(frozen=True)
-class Keeper:
-    """A controller that rotates on a tenant's behalf, and comes back before the credential expires."""
+class RotationOwner:
+    """A SecretSync for which the controller rotates, and will rotate again before the new credential expires.
 
-    # The owner reference of the journal.
-    owner: Object
-    # For the Secret.
-    annotations: Mapping[str, str]
-    type: str | None
-    # Where it may look for copies. Empty for everywhere.
+    Nobody watches such a rotation, and it is done for a tenant. So it takes no lock, looks into other namespaces only
+    as far as is safe, and does not wait for a consumer past the time of the next rotation.
+    """
+
+    # The owner reference to put on the journal.
+    reference: Object
+    secret_annotations: Mapping[str, str]
+    secret_type: str | None
+    # Where the rotation may look for copies. Empty for everywhere.
     namespaces: frozenset[str]
-    # Kept with the lease, to tell which request that was made for.
-    tag: str
-    # The share of a credential's life after which the next is due.
-    share: float
+    # The share of a credential's life after which the next rotation is due.
+    rotate_at: float
 
 
 @dataclass(frozen=True)
-class Request:
+class RotationRequest:
+    """One rotation of some keys of one Secret. The settings of a backend are in that backend."""
+
     secret: Ref
-    # Each key of the Secret, and its field in a dynamic credential. One that a template fills has none.
+    # Each key of the Secret, and the credential's field that it gets. A key that a template fills has no field.
     keys: Mapping[str, str]
-    open_store: Callable[[], Store]
+    # Each step calls these in order.
+    backends: Sequence[Backend]
+    # Empty if a backend issues the values.
+    new_values: Values = field(default_factory=dict)
+    # The values were made up for this run, so a rotation that is under way may keep its own.
+    is_generated: bool = False
     options: Options = field(default_factory=Options)
-    # The new values, unless they are dynamic.
-    values: Values = field(default_factory=dict)
-    # Made up for this run, so that a rotation which is under way may keep its own.
-    generated: bool = False
-    # The Vault path that issues credentials.
-    dynamic: str = ""
-    # By key, a text that has the credential's fields in it.
-    templates: Mapping[str, str] = field(default_factory=dict)
-    # The KV path that feeds the Secret. Empty to look for it, and None if there is none.
-    kv: str | None = ""
-    activate: str = ""
-    revoke: str = ""
-    # Whether what those two print goes to stderr, values and all.
-    hook_output: bool = False
-    first: str = ""
+    # The pattern of the workload that is to go first. If it is empty, Keyturn chooses.
+    canary: str = ""
+    # The seconds between the last consumer's move and the revocation.
     grace: float = 30
-    # Patterns of copies, and of workloads outside the model, that the user answers for.
+    # Patterns of the copies and unmodelled readers that, as the user assures, do not need the outgoing value.
     vouched: tuple[str, ...] = ()
     strict: bool = False
+    # Take an unfinished rotation back.
     abort: bool = False
-    keeper: Keeper | None = None
+    owner: RotationOwner | None = None
+    # The controller passes the two that all of its features share.
+    scheduler: RolloutScheduler | None = None
+    reloader: ReloaderSettings | None = None
 
     def vouches_for(self, ref: Ref) -> bool:
+        """Whether the user has assured that this object does not need the outgoing value."""
         return any(matches_workload(pattern, ref) for pattern in self.vouched)
-
-    async def in_vault(self, path: str, work: Callable[[Place], _T]) -> _T:
-        def call() -> _T:
-            with opened(self.open_store, path) as place:
-                return work(place)
-
-        return await asyncio.to_thread(call)

@@ -1,81 +1,99 @@
-"""The Secret under rotation: planning its change, and keeping controllers from acting on it meanwhile."""
+"""The Secret under rotation: planning its write and its delivery, and keeping controllers away from it meanwhile."""
 
 from base64 import b64encode
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from keyturn.cluster.client import Client
 from keyturn.kube.live_object import LiveObject
+from keyturn.kube.managed_fields import FieldManager
 from keyturn.kube.metadata import annotations
 from keyturn.kube.objects import Object
 from keyturn.kube.refs import Ref
 from keyturn.kube.well_known import RELOADER_IGNORE, ROTATING
-from keyturn.live import plan_live, read_objects, read_snapshot
+from keyturn.live import plan_live, read_snapshot
 from keyturn.plan import Options, Plan, PlanScope, desired_object, is_rotating
-from keyturn.render import provenance
-from keyturn.rotation.journal import MANAGER, journal_ref
-from keyturn.rotation.request import Request, Values
+from keyturn.render.provenance import Origin, read_origins, with_origins
+from keyturn.rotation.credential import Values
+from keyturn.rotation.journal import journal_ref
+from keyturn.rotation.request import RotationRequest
 
 
-async def read(client: Client, ref: Ref) -> LiveObject | None:
-    return (await read_objects(client, {ref}))[ref]
-
-
-def held(stored: LiveObject | None, keys: Collection[str]) -> Values:
-    return {key: stored.contents.data[key] for key in keys if stored and key in stored.contents.data}
+def values_of(live: LiveObject | None, keys: Collection[str]) -> Values:
+    """Return the values of those of the keys that a Secret has. A missing Secret has none."""
+    data = live.contents.data if live else {}
+    return {key: data[key] for key in keys if key in data}
 
 
 async def plan_write(
-    client: Client,
-    request: Request,
-    values: Values,
-    options: Options,
-    *,
-    by_sync: bool = False,
-    origin: provenance.Origin | None = None,
+    client: Client, request: RotationRequest, values: Values, options: Options, origins: Iterable[Origin] = ()
 ) -> Plan:
-    """With `by_sync`, the plan is only to be looked at: it is the sync that will write."""
+    """Plan putting values into the Secret, and all that follows from it.
+
+    `origins` are the store's versions that have the values. They are noted if the Secret was rendered from there.
+    """
     ref = request.secret
-    snapshot = await read_snapshot(client, {ref})
-    live = snapshot.objects[ref]
-    body = _manifest(ref, live, values, options.manager)
-    if keeper := request.keeper:
-        body["metadata"].setdefault("annotations", {}).update(keeper.annotations)
-        body["type"] = keeper.type
-    if origin and any(each.path == origin.path for each in provenance.read_origins(body)):
-        body = provenance.with_origins(body, [origin])
-    options = replace(options, written_by_owner=by_sync)
+    snapshot = await read_snapshot(client, {ref}, reloader=request.reloader)
+    body = _manifest(ref, snapshot.objects[ref], values, options.manager)
+    if owner := request.owner:
+        body["metadata"].setdefault("annotations", {}).update(owner.secret_annotations)
+        body["type"] = owner.secret_type
+    for origin in origins:
+        if any(each.path == origin.path for each in read_origins(body)):
+            body = with_origins(body, [origin])
     scope = PlanScope(frozenset({ref}), frozenset(values))
     return await plan_live(client, snapshot, scope, options, [desired_object(body)])
 
 
-async def plan_delivery(client: Client, ref: Ref, keys: Collection[str], options: Options) -> Plan:
-    """For what the Secret holds now. Any doubt is settled, as it would hold back the revocation."""
+async def plan_delivery(
+    client: Client, request: RotationRequest, ref: Ref, keys: Collection[str], options: Options | None = None
+) -> Plan:
+    """Plan the delivery of what the Secret, or an object with a copy, holds now.
+
+    A consumer that is merely in doubt is brought up to date too, as doubt would hold back the revocation.
+    """
+    snapshot = await read_snapshot(client, {ref}, reloader=request.reloader)
     scope = PlanScope(frozenset({ref}), frozenset(keys), settles_doubt=True)
-    return await plan_live(client, await read_snapshot(client, {ref}), scope, options)
+    return await plan_live(client, snapshot, scope, options or request.options)
 
 
-async def hold(client: Client, stored: LiveObject | None, *, on: bool) -> None:
-    """Keyturn's controller and Reloader would restart every consumer at once."""
-    if stored is None or is_rotating(stored.body) == on:
-        return
-    metadata: Object = {"name": stored.ref.name, "namespace": stored.ref.namespace, "uid": stored.uid}
-    if on:
-        ignore = {} if RELOADER_IGNORE in annotations(stored.body) else {RELOADER_IGNORE: "true"}
-        metadata["annotations"] = {ROTATING: journal_ref(stored.ref).name, **ignore}
-    await client.apply({"apiVersion": "v1", "kind": "Secret", "metadata": metadata}, MANAGER)
+def write_options(request: RotationRequest, synced_by: str | None) -> Options:
+    """Return the options for `plan_write`. If something syncs the Secret, the plan only shows what the sync will do."""
+    return replace(request.options, written_by_owner=bool(synced_by))
 
 
-def _manifest(ref: Ref, live: LiveObject | None, values: Values, writer: str) -> Object:
-    """An apply drops what its manager leaves out, so this repeats what that wrote before."""
+async def mark_rotating(client: Client, live: LiveObject) -> None:
+    """Tell Keyturn's controller and Reloader to leave the Secret alone. They would restart all consumers at once."""
+    if not is_rotating(live.body):
+        marks = {ROTATING: journal_ref(live.ref).name}
+        # The user's own annotation must outlast the rotation.
+        if RELOADER_IGNORE not in annotations(live.body):
+            marks[RELOADER_IGNORE] = "true"
+        await _apply_marks(client, live, {"annotations": marks})
+
+
+async def unmark_rotating(client: Client, live: LiveObject) -> None:
+    """Remove the annotations that `mark_rotating` put on a Secret, if it has them."""
+    if is_rotating(live.body):
+        await _apply_marks(client, live, {})
+
+
+async def _apply_marks(client: Client, live: LiveObject, marks: Object) -> None:
+    metadata = {"name": live.ref.name, "namespace": live.ref.namespace, "uid": live.uid, **marks}
+    await client.apply({"apiVersion": "v1", "kind": "Secret", "metadata": metadata}, FieldManager.ROTATE)
+
+
+def _manifest(ref: Ref, live: LiveObject | None, values: Values, manager: FieldManager) -> Object:
+    """Return the Secret with the values, and with all that `manager` wrote before, which an apply would else drop."""
     metadata: Object = {"name": ref.name, "namespace": ref.namespace}
-    for manager in live.managers if live else ():
-        if live and manager.name == writer:
+    if live:
+        for entry in (each for each in live.managers if each.name == manager):
             for section in ("labels", "annotations"):
                 present = live.metadata.get(section) or {}
-                metadata[section] = {name: present[name] for name in manager.owned("metadata", section) & {*present}}
-            for name in manager.owned("metadata") & {"finalizers", "ownerReferences"}:
+                metadata[section] = {name: present[name] for name in entry.owned("metadata", section) & {*present}}
+            for name in entry.owned("metadata") & {"finalizers", "ownerReferences"}:
                 metadata[name] = live.metadata.get(name)
-    own = [key for key, owners in (live.key_owners if live else {}).items() if {o.name for o in owners} == {writer}]
-    data = {key: b64encode(value.reveal()).decode() for key, value in (held(live, own) | values).items()}
+        own_keys = [key for key, owners in live.key_owners.items() if {each.name for each in owners} == {manager}]
+        values = values_of(live, own_keys) | values
+    data = {key: b64encode(value.reveal()).decode() for key, value in values.items()}
     return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}

@@ -1,100 +1,108 @@
-"""A Secret that something else keeps in step with a store: asking for a sync, and seeing it arrive."""
+"""Rotating a Secret that something else keeps in step with a store, such as a SecretSync or External Secrets.
+
+Keyturn never writes such a Secret. It writes the store, asks for a sync where it can, and waits for the value.
+"""
 
 import asyncio
+import itertools
 import re
 import secrets
 import time
 from contextlib import suppress
 
+from keyturn.backoff import Backoff
 from keyturn.cluster.client import Client
 from keyturn.cluster.discovery import Discovery
 from keyturn.cluster.errors import ApiError, Conflict
 from keyturn.delivery import ObjectWriter, Progress
 from keyturn.history import Change
 from keyturn.kube.live_object import LiveObject
+from keyturn.kube.managed_fields import FieldManager
 from keyturn.kube.metadata import controller_of
+from keyturn.kube.objects import Object, mapping
+from keyturn.kube.resources import SECRET_SYNC
+from keyturn.kube.well_known import FORCE_SYNC
+from keyturn.live import read_object
 from keyturn.plan import Plan, is_synced, other_owner
-from keyturn.rotation import secret
-from keyturn.rotation.journal import MANAGER
-from keyturn.rotation.request import Stopped, Values
+from keyturn.rotation.credential import Values
+from keyturn.rotation.journal import RotationStopped
+from keyturn.rotation.secret import values_of
 
-_SECRET_SYNC = ("keyturn.dev/v1alpha1", "SecretSync")
-# An edit of this annotation makes each kind read its store at once.
-_TRIGGERS = {"SecretSync": "keyturn.dev/force-sync", "ExternalSecret": "force-sync"}
-
-
-async def follow(client: Client, plan: Plan, live: LiveObject, values: Values, progress: Progress) -> None:
-    """`plan` is that of the change, from before the store had it."""
-    source = other_owner(live) or "its sync"
-    is_asked = await _trigger(client, live)
-    hint = "; it needs a hard refresh and a sync" if source.startswith("Argo CD") else ""
-    progress(live.ref, f"{'asked' if is_asked else 'waiting for'} {source} to sync{hint}")
-    began, unchanged_at = time.monotonic(), plan.snapshot.now or 0
-    while True:
-        now = client.clock.now()
-        found = await secret.read(client, live.ref)
-        if found and secret.held(found, values) == values:
-            break
-        unchanged_at = now
-        if (waited := time.monotonic() - began) > plan.options.timeout:
-            raise Stopped(f"the store has the value, but {source} did not bring it to {live.ref} in time")
-        await asyncio.sleep(min(0.1 + waited / 20, 2))
-    progress(live.ref, "synced")
-    # A SecretSync keeps the record itself.
-    if plan.diffs[0].changed and not is_synced(found):
-        await _record(client, plan, found, unchanged_at)
+_EXTERNAL_SECRET = "ExternalSecret"
+# For each kind, the annotation whose change makes it read its store at once.
+_TRIGGERS = {SECRET_SYNC.kind: FORCE_SYNC, _EXTERNAL_SECRET: "force-sync"}
+# The pause stays short, because the time of the change is known only to within one pause.
+_POLL = Backoff(first=0.1, longest=1)
 
 
-async def obstacle(client: Client, live: LiveObject | None) -> str | None:
-    """Why a new value would never arrive. External Secrets then passes over the trigger too."""
-    owner = (live and controller_of(live.body)) or {}
-    if not live or owner.get("kind") != "ExternalSecret":
+async def why_never_synced(client: Client, live: LiveObject) -> str | None:
+    """Say why a new value in the store would never reach the Secret, even on request. Return None if it would."""
+    owner = _syncing_object(live)
+    if owner.get("kind") != _EXTERNAL_SECRET:
         return None
     with suppress(ApiError):
         body = await Discovery(client).get(owner["apiVersion"], owner["kind"], live.ref.namespace, owner["name"])
-        spec = (body or {}).get("spec") or {}
+        spec = mapping(body or {}, "spec")
         policy = spec.get("refreshPolicy") or "Periodic"
-        is_off = policy == "Periodic" and re.fullmatch("(0+[a-z]*)+", str(spec.get("refreshInterval")))
-        if is_off or policy == "CreatedOnce":
-            setting = "refreshInterval" if is_off else "refreshPolicy"
+        has_zero_interval = policy == "Periodic" and re.fullmatch("(0+[a-z]*)+", str(spec.get("refreshInterval")))
+        if has_zero_interval or policy == "CreatedOnce":
+            setting = "refreshInterval" if has_zero_interval else "refreshPolicy"
             return f"ExternalSecret {owner['name']} never reads its store again; change its {setting} first"
     return None
 
 
-async def source_paths(client: Client, live: LiveObject) -> list[str]:
-    """Those that the Secret's SecretSync, if it has one, last read."""
+async def wait_for_sync(client: Client, plan: Plan, live: LiveObject, values: Values, progress: Progress) -> None:
+    """Return once the Secret has the values, which its store has already. Raises RotationStopped at the timeout.
+
+    `plan` is the plan of that write, made before the store had the values.
+    """
+    source = other_owner(live) or "its sync"
+    was_asked = await _request_sync(client, live)
+    hint = "; it needs a hard refresh and a sync" if source.startswith("Argo CD") else ""
+    progress(live.ref, f"{'asked' if was_asked else 'waiting for'} {source} to sync{hint}")
+    deadline, unchanged_at = time.monotonic() + plan.options.timeout, plan.snapshot.now or 0
+    for tries in itertools.count(1):
+        now = client.clock.now()
+        synced = await read_object(client, live.ref)
+        if synced and values_of(synced, values) == values:
+            progress(live.ref, "synced")
+            # A SecretSync keeps the record itself.
+            if plan.diffs[0].changed and not is_synced(synced):
+                await _record_change(client, plan, synced, unchanged_at)
+            return
+        if time.monotonic() > deadline:
+            raise RotationStopped(f"the store has the value, but {source} did not bring it to {live.ref} in time")
+        unchanged_at = now
+        await asyncio.sleep(_POLL.pause(tries))
+
+
+def _syncing_object(live: LiveObject) -> Object:
+    """Return the apiVersion, kind and name of the Secret's SecretSync or controlling owner, or nothing."""
     if is_synced(live):
+        return {"apiVersion": SECRET_SYNC.api_version, "kind": SECRET_SYNC.kind, "name": live.ref.name}
+    return controller_of(live.body) or {}
+
+
+async def _request_sync(client: Client, live: LiveObject) -> bool:
+    """Ask the Secret's owner to read its store now. Return False if there is no way to, or no right."""
+    owner = _syncing_object(live)
+    if trigger := _TRIGGERS.get(owner.get("kind", "")):
         with suppress(ApiError):
-            body = await Discovery(client).get(*_SECRET_SYNC, *live.ref[1:3]) or {}
-            return [source["path"] for source in (body.get("status") or {}).get("sources") or ()]
-    return []
-
-
-async def _trigger(client: Client, live: LiveObject) -> bool:
-    owner = controller_of(live.body) or {}
-    if is_synced(live):
-        (api_version, kind), name = _SECRET_SYNC, live.ref.name
-    else:
-        api_version, kind, name = (owner.get(part, "") for part in ("apiVersion", "kind", "name"))
-    with suppress(ApiError):
-        if kind in _TRIGGERS and (resource := await Discovery(client).find(api_version, kind)):
-            patch = {"metadata": {"annotations": {_TRIGGERS[kind]: secrets.token_hex(4)}}}
-            await client.patch(resource.ref(live.ref.namespace, name), patch, MANAGER, resource)
+            resource = await Discovery(client).require(owner["apiVersion"], owner["kind"])
+            patch = {"metadata": {"annotations": {trigger: secrets.token_hex(4)}}}
+            await client.patch(resource.ref(live.ref.namespace, owner["name"]), patch, FieldManager.ROTATE, resource)
             return True
     return False
 
 
-async def _record(client: Client, plan: Plan, found: LiveObject, unchanged_at: float) -> None:
-    """We saw when it changed, and from what. With that on record, going back spares those who never moved."""
-    before = plan.snapshot.history(found.ref)
-    change = Change(unchanged_at, client.clock.now() + 1, found.version, pending=True)
-    after = plan.diffs[0].history_after(before, change, plan.snapshot.state(found.ref.namespace).fingerprint_key)
-    earlier = plan.diffs[0].live.contents.data if plan.diffs[0].live else {}
-    # A template may have put the value in other keys too.
-    after |= {
-        key: change
-        for key, value in found.contents.data.items()
-        if earlier.get(key) != value and key not in plan.diffs[0].changed
-    }
+async def _record_change(client: Client, plan: Plan, synced: LiveObject, unchanged_at: float) -> None:
+    """Record when the sync changed the keys, and from what, so that a rollback spares whoever never moved."""
+    (diff,), snapshot = plan.diffs, plan.snapshot
+    change = Change(unchanged_at, client.clock.now() + 1, synced.version, pending=True, manual=plan.options.manual)
+    fingerprint_key = snapshot.state(synced.ref.namespace).fingerprint_key
+    changes = diff.history_after(snapshot.history(synced.ref), change, fingerprint_key)
+    # The owner's template may have put the value into other keys too.
+    before = values_of(diff.live, synced.contents.data)
+    also_changed = {key for key, value in synced.contents.data.items() if before.get(key) != value} - {*diff.changed}
     with suppress(Conflict):
-        await ObjectWriter(client, plan).rewrite_record(found, after)
+        await ObjectWriter(client, plan).rewrite_record(synced, changes | dict.fromkeys(also_changed, change))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from keyturn.errors import InputError, KeyturnError
 from keyturn.manifests.reader import read_documents
 from keyturn.render.resolve import Resolver
-from keyturn.rotation.request import Values
+from keyturn.rotation.credential import Values
 from keyturn.stores.store import Address, Field, Secret, Store
 from keyturn.values import Value
 
@@ -15,7 +15,9 @@ _PATH = "lease"
 _SOURCE = "templates"
 
 
-class _Credential(Store):
+class _CredentialStore(Store):
+    """A store of one secret, so that the renderer fills a template as it does any other text."""
+
     def __init__(self, fields: Values) -> None:
         self._secret = Secret({name: Field(fields[name]) for name in FIELDS})
 
@@ -25,14 +27,14 @@ class _Credential(Store):
         return self._secret
 
 
-def fill(templates: Mapping[str, str], fields: Values) -> Values:
-    """Each field is encoded for where it stands, as any placeholder's value is."""
+def fill_templates(templates: Mapping[str, str], fields: Values) -> Values:
+    """Return the value of each template's key. A field is encoded for where it stands, as any placeholder is."""
     return {key: _fill(key, text, fields) for key, text in templates.items()}
 
 
-def check(templates: Mapping[str, str]) -> None:
-    """Before there is a credential."""
-    one, other = (fill(templates, dict.fromkeys(FIELDS, Value(sample))) for sample in (b"one", b"other"))
+def check_templates(templates: Mapping[str, str]) -> None:
+    """Raise InputError for a template that cannot be filled or that uses no field. This needs no credential."""
+    one, other = (fill_templates(templates, dict.fromkeys(FIELDS, Value(sample))) for sample in (b"one", b"other"))
     if fixed := [key for key in templates if one[key] == other[key]]:
         raise InputError(f"the template of {', '.join(fixed)} has neither <username> nor <password>")
 
@@ -40,7 +42,7 @@ def check(templates: Mapping[str, str]) -> None:
 def _fill(key: str, text: str, fields: Values) -> Value:
     metadata = {"name": "credential", "annotations": {"avp.kubernetes.io/path": _PATH}}
     body = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {key: text}}
-    resolver = Resolver(lambda: _Credential(fields), for_delivery=True, warn=lambda _: None)
+    resolver = Resolver(lambda: _CredentialStore(fields), for_delivery=True, warn=lambda _: None)
     try:
         (document,) = resolver.documents(read_documents(json.dumps(body), _SOURCE))
     except KeyturnError as error:

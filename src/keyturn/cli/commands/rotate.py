@@ -1,9 +1,11 @@
-"""`keyturn rotate`."""
+"""`keyturn rotate`: its flags, and the request and the backends that they stand for."""
 
 import re
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -17,11 +19,41 @@ from keyturn.report.terminal import echo, echo_json
 
 if TYPE_CHECKING:
     from keyturn.plan import Options
+    from keyturn.rotation.backends import Backend
+    from keyturn.stores.store import Store
+    from keyturn.values import Value
 
+# The journal stores each key under a prefix of four characters, and a key may have 253.
 _KEY = "[-._a-zA-Z0-9]{1,249}"
+
+
+@dataclass(frozen=True)
+class _Source:
+    """Where the new credential comes from, and where it is stored."""
+
+    keys: dict[str, str]
+    values: "dict[str, Value]" = field(default_factory=dict)
+    is_generated: bool = False
+    dynamic_path: str = ""
+    templates: dict[str, str] = field(default_factory=dict)
+    kv_path: str = ""
+    no_store: bool = False
+
+
+@dataclass(frozen=True)
+class _StepFlags:
+    activate: str
+    revoke: str
+    hook_output: bool
+    first: str
+    grace: float
+    vouched: tuple[str, ...]
+    abort: bool
+
+
 _source_flags = group(
     "source",
-    lambda **flags: _source(**flags),
+    lambda **flags: _read_source(**flags),
     click.Option(["--key", "keys"], multiple=True, metavar="KEY", help="The key to rotate. [default: password]"),
     switch("--generate", "Make up a value of letters and digits."),
     click.Option(["--length"], type=click.IntRange(16, 4096), metavar="N", help="Of that value. [default: 32]"),
@@ -40,7 +72,7 @@ _source_flags = group(
 )
 _step_flags = group(
     "steps",
-    dict,
+    _StepFlags,
     click.Option(["--activate"], default="", metavar="CMD", help="Makes the value on its stdin valid. May run twice."),
     click.Option(["--revoke"], default="", metavar="CMD", help="Retires the value on its stdin. May run twice."),
     switch("--hook-output", "Let those two print to stderr. That can show a value."),
@@ -76,8 +108,8 @@ _step_flags = group(
 @verbose
 def rotate(
     name: str,
-    source: dict[str, Any],
-    steps: dict[str, Any],
+    source: _Source,
+    steps: _StepFlags,
     yes: bool,
     dry_run: bool,
     options: "Options",
@@ -95,38 +127,58 @@ def rotate(
       keyturn rotate secret/api --key token --generate --adopt --activate ./add-token --revoke ./drop-token
       keyturn rotate secret/api --key token --stdin --kv kv/data/api --yes < token.txt
     """
-    from keyturn.report.rotations import proposal_lines, report_data, report_lines
-    from keyturn.rotation import run
-    from keyturn.rotation.prepare import propose
-    from keyturn.rotation.request import Request
+    from keyturn import rotation
+    from keyturn.report.rotations import rotation_data, rotation_lines, rotation_plan_lines
     from keyturn.stores.registry import open_store
 
-    stores = partial(open_store, None, None, target.kubeconfig, target.context)
     with target.connect() as session:
         ref = object_ref(name, session.namespace)
         if ref.kind != "Secret":
             raise InputError("only a Secret can be rotated; name it as secret/NAME")
-        request = Request(ref, open_store=stores, options=options, strict=strict, **source, **steps)
-        proposal = session.run(propose(session.client, request))
-        refused = bool(proposal.plan.refusals)
-        asks = proposal.has_work and not (yes or refused or dry_run)
+        request = rotation.RotationRequest(
+            ref,
+            source.keys,
+            _backends(source, steps, partial(open_store, None, None, target.kubeconfig, target.context)),
+            new_values=source.values,
+            is_generated=source.is_generated,
+            options=options,
+            canary=steps.first,
+            grace=steps.grace,
+            vouched=steps.vouched,
+            strict=strict,
+            abort=steps.abort,
+        )
+        plan = session.run(rotation.plan_rotation(session.client, request))
+        is_refused = bool(plan.delivery.refusals)
+        asks = plan.has_work and not (yes or is_refused or dry_run)
         if output == "text" or asks:
-            echo([f"Context {session.client.connection.context}", "", *proposal_lines(proposal)], err=output != "text")
-        if refused or dry_run:
+            echo([f"Context {session.client.connection.context}", "", *rotation_plan_lines(plan)], err=output != "text")
+        if is_refused or dry_run:
             if output == "json":
-                echo_json(report_data(run.Report(proposal, run.End.REFUSED if refused else run.End.PLANNED)))
-            return FAILED if refused else CLEAN
+                end = rotation.RotationEnd.REFUSED if is_refused else rotation.RotationEnd.PLANNED
+                echo_json(rotation_data(rotation.RotationOutcome(plan, end)))
+            return FAILED if is_refused else CLEAN
         if asks and not agrees():
             return FAILED
-        report = session.run(run.rotate(session.client, proposal, timed_progress()))
+        outcome = session.run(rotation.rotate(session.client, plan, timed_progress()))
     if output == "json":
-        echo_json(report_data(report))
+        echo_json(rotation_data(outcome))
     else:
-        echo(report_lines(report))
-    return CLEAN if report.succeeded else FAILED
+        echo(rotation_lines(outcome))
+    return CLEAN if outcome.succeeded else FAILED
 
 
-def _source(
+def _backends(source: _Source, steps: _StepFlags, open_store: Callable[[], "Store"]) -> "list[Backend]":
+    """Return the backends that the flags ask for, in the order in which each step calls them."""
+    from keyturn.rotation.backends import Hooks, NoStore, VaultDynamic, VaultKV, VaultLeases
+
+    hooks = Hooks(steps.activate, steps.revoke, shows_output=steps.hook_output)
+    if source.dynamic_path:
+        return [hooks, VaultDynamic(open_store, source.dynamic_path, source.templates)]
+    return [hooks, VaultLeases(open_store), NoStore() if source.no_store else VaultKV(open_store, source.kv_path)]
+
+
+def _read_source(
     keys: tuple[str, ...],
     generate: bool,
     length: int | None,
@@ -137,10 +189,8 @@ def _source(
     templates: tuple[str, ...],
     kv: str | None,
     no_store: bool,
-) -> dict[str, Any]:
-    """The fields of a Request that say where the new value comes from, and where it goes."""
-    from keyturn.rotation import static
-
+) -> _Source:
+    """Check that the flags go together, and make or read the new values unless Vault is to issue them."""
     if generate + stdin + bool(dynamic) != 1:
         raise InputError("say where the new value comes from: one of --generate, --stdin and --dynamic PATH")
     if length and not generate:
@@ -150,20 +200,27 @@ def _source(
         if keys or kv or len(fields) < 2:
             raise InputError("--dynamic takes two different keys, --username-key and --password-key; no --key or --kv")
         texts = {key: text for key, _, text in (each.partition("=") for each in templates)}
-        if len({*texts} - {*fields}) < len(templates) or not all(re.fullmatch(_KEY, key) for key in texts):
+        has_distinct_keys = len(texts.keys() - fields.keys()) == len(templates)
+        if not has_distinct_keys or not all(re.fullmatch(_KEY, key) for key in texts):
             raise InputError("write --template KEY=TEXT, with a key of its own for each")
-        return {"keys": fields | dict.fromkeys(texts, ""), "dynamic": dynamic.strip("/"), "templates": texts}
+        if not (path := dynamic.strip("/")):
+            raise InputError("--dynamic takes a path, such as database/creds/app")
+        return _Source(fields | dict.fromkeys(texts, ""), dynamic_path=path, templates=texts)
     if username_key or password_key or templates:
         raise InputError("--username-key, --password-key and --template go with --dynamic; use --key")
     if kv and no_store:
         raise InputError("give --kv or --no-store, not both")
-    names = list(dict.fromkeys(keys or ["password"]))
+    names = {name: name for name in keys or ["password"]}
+    values = _new_values(list(names), generate, length)
+    return _Source(names, values, is_generated=generate, kv_path=(kv or "").strip("/"), no_store=no_store)
+
+
+def _new_values(keys: list[str], generate: bool, length: int | None) -> "dict[str, Value]":
+    from keyturn.rotation import new_values
+
     if generate:
-        values = static.generate(names, length or 32)
-    elif sys.stdin.isatty():
+        return new_values.generate(keys, length or 32)
+    if sys.stdin.isatty():
         ask = partial(click.prompt, hide_input=True, confirmation_prompt=True, err=True)
-        values = {name: static.parse(ask(f"New {name}").encode(), [name])[name] for name in names}
-    else:
-        values = static.parse(sys.stdin.buffer.read(static.MAX_BYTES + 1), names)
-    store = None if no_store else (kv or "").strip("/")
-    return {"keys": {name: name for name in names}, "values": values, "generated": generate, "kv": store}
+        return {key: new_values.parse(ask(f"New {key}").encode(), [key])[key] for key in keys}
+    return new_values.parse(sys.stdin.buffer.read(new_values.MAX_BYTES + 1), keys)

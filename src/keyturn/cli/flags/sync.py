@@ -37,7 +37,7 @@ class SyncFlags:
         config = load_config()
         found: list[Feature] = []
         if not self.no_secret_sync:
-            from keyturn.controller.secret_sync.reconcile import secret_syncs
+            from keyturn.controller.secret_sync import secret_syncs
 
             if not self.vault_audience.strip():
                 raise InputError("--vault-audience is empty, and such a token would be good for the API server itself")

@@ -1,4 +1,7 @@
-"""One SecretSync's turn: read the store if that is due, write the Secret if it differs, and count who holds it."""
+"""Reconciling one SecretSync: read the store if that is due, write the Secret if it differs, and report who has it.
+
+Any failure leaves the Secret as it was, and becomes the reason of the `Synced` condition.
+"""
 
 import asyncio
 import math
@@ -7,10 +10,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import partial
 
 from prometheus_client import Counter
 
+from keyturn.backoff import Backoff
 from keyturn.cluster.cache import Watched
 from keyturn.cluster.errors import ApiError, Conflict, NotFound
 from keyturn.config import load_config
@@ -19,19 +22,20 @@ from keyturn.controller.secret_sync import ownership, status
 from keyturn.controller.secret_sync.access import Account, Leased, TenantStores, borrow_account
 from keyturn.controller.secret_sync.consumers import ConsumerCounter
 from keyturn.controller.secret_sync.renewals import Renewal, Renewals
-from keyturn.controller.secret_sync.resource import SecretSync
+from keyturn.controller.secret_sync.resource import SecretSync, in_spec_terms
 from keyturn.controller.secret_sync.status import Holders, SyncCondition
-from keyturn.controller.secret_sync.template import Filled, fill
+from keyturn.controller.secret_sync.template import FilledTemplate, fill_template
 from keyturn.controller.writing import Refused, WriteLimiter, plan_write, write
 from keyturn.delivery import Altered
 from keyturn.errors import InputError, KeyturnError, ServiceError
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.managed_fields import FieldManager
-from keyturn.kube.metadata import annotations, conditions
+from keyturn.kube.metadata import annotations, conditions, is_terminating
 from keyturn.kube.objects import Object
 from keyturn.kube.refs import Ref
 from keyturn.kube.resources import SECRET, SECRET_SYNC
 from keyturn.kube.well_known import SYNCED_BY
+from keyturn.live import read_object
 from keyturn.plan import Diff, Verb
 from keyturn.render.provenance import Origin
 from keyturn.stores.rules import ForbiddenError
@@ -39,54 +43,63 @@ from keyturn.stores.store import NotFoundError, UnavailableError
 
 READS = Counter("keyturn_sync_reads", "Reads of a store for a SecretSync, by the Synced condition's reason", ["reason"])
 _WORKERS = 8
-_MAX_RETRY_SECONDS = 60
+_RETRY = Backoff(first=2, longest=60)
 _LEASED = "Leased"
+_WRITE_FAILED = "WriteFailed"
 _NEEDS_CONSENT = "NeedsConsent"
+_EDITED = SyncCondition(None, "Edited", "something else keeps changing the Secret, so it is put back less often")
 _ALTERED_ADVICE = f"store the value as admission wants it, or have that rule pass over Secrets annotated {SYNCED_BY}"
-# The first that fits.
+# An error gets the reason of the first class here that it is an instance of.
 _REASONS: tuple[tuple[type[KeyturnError], str], ...] = (
     (Leased, _LEASED),
     (ForbiddenError, "Forbidden"),
     (NotFoundError, "NotFound"),
     (UnavailableError, "StoreUnavailable"),
     (Refused, "Refused"),
-    (Altered, "WriteFailed"),
-    (ApiError, "WriteFailed"),
+    (Altered, _WRITE_FAILED),
+    (ApiError, _WRITE_FAILED),
     (InputError, "InvalidTemplate"),
     (ServiceError, "ReadFailed"),
 )
 
 
 @dataclass
-class _State:
-    """What spares a read of the store. Losing it costs one."""
+class _SyncState:
+    """What is remembered of a SecretSync between two reconciliations. Losing it costs one read of the store."""
 
     sync: SecretSync
     synced: SyncCondition = status.WRITING
+    # The paths of the last read that succeeded.
     origins: list[Origin] | None = None
-    request: object = None
-    # The Secret's resourceVersion when it was last compared with the store.
-    compared: str | None = None
-    due: float = 0
+    # The SecretSync's request, and the Secret's resourceVersion, at the last read.
+    last_request: object = None
+    compared_version: int | None = None
+    # When the next read is due, on the monotonic clock.
+    due_at: float = 0
     failures: int = 0
     renewal: Renewal | None = None
 
+    def is_edited(self, live: LiveObject | None) -> bool:
+        """Whether the Secret has changed since it was last compared with the store."""
+        return self.compared_version != _version(live)
+
 
 def secret_syncs(audience: str) -> Feature:
-    return lambda manager: _Syncs(manager, audience).install()
+    """Return the controller's SecretSync feature. `audience` is that of the ServiceAccount tokens that Vault gets."""
+    return lambda manager: _SyncReconciler(manager, audience).install()
 
 
-class _Syncs:
+class _SyncReconciler:
     def __init__(self, manager: Manager, audience: str) -> None:
         self._manager, self._client, self._audience = manager, manager.client, audience
         self._syncs = manager.cache(Watched(SECRET_SYNC, optional=True))
-        self._queue = manager.reconciler("secret-syncs", self._reconcile, _WORKERS)
-        self._states: dict[Ref, _State] = {}
-        self._pace = WriteLimiter()
-        # Its own, so that a store which hangs holds up no other feature.
-        self._threads = ThreadPoolExecutor(_WORKERS)
         self._secrets = manager.cache(SECRETS)
-        self._consumers = ConsumerCounter(manager, self._secret_is_affected)
+        self._queue = manager.reconciler("secret-syncs", self._reconcile, _WORKERS)
+        self._states: dict[Ref, _SyncState] = {}
+        self._repairs = WriteLimiter()
+        # The feature has threads of its own, so that a store which hangs holds up no other feature.
+        self._threads = ThreadPoolExecutor(_WORKERS)
+        self._consumers = ConsumerCounter(manager, self._consumers_changed)
         self._renewals = Renewals(manager, audience, self._queue.add)
 
     def install(self) -> None:
@@ -94,73 +107,78 @@ class _Syncs:
         self._manager.on_change(self._secrets, self._secret_changed)
 
     def _sync_changed(self, ref: Ref, old: Object | None, new: Object | None) -> None:
-        is_echo = old and new and old is not new and SecretSync(old).request == SecretSync(new).request
-        if not (is_echo and new and new.get("status")):
-            self._queue.add(ref)
+        if old and new and old is not new:
+            # As a rule, such a change is our own write of the status.
+            asks_nothing_new = SecretSync(old).request == SecretSync(new).request
+            if asks_nothing_new and new.get("status"):
+                return
+        self._queue.add(ref)
 
     def _secret_changed(self, ref: Ref, _old: Object | None, new: Object | None) -> None:
         if SYNCED_BY in annotations(new or {}) or self._syncs.get(ref.namespace, ref.name):
             self._queue.add(SECRET_SYNC.ref(ref.namespace, ref.name))
 
-    def _secret_is_affected(self, secret: Ref, after: float) -> None:
+    def _consumers_changed(self, secret: Ref, after: float) -> None:
         if self._syncs.get(secret.namespace, secret.name):
             self._queue.add(SECRET_SYNC.ref(secret.namespace, secret.name), after)
 
     async def _reconcile(self, ref: Ref) -> float | None:
-        body, secret = self._syncs.get(*ref[1:3]), self._secrets.get(*ref[1:3])
-        is_covered = self._manager.covers(ref.namespace)
-        if not (body and is_covered) or body["metadata"].get("deletionTimestamp"):
-            self._states.pop(ref, None)
-            self._consumers.forget(SECRET.ref(ref.namespace, ref.name))
-            await self._renewals.drop(
-                ref, LiveObject(SECRET.ref(ref.namespace, ref.name), secret) if secret and is_covered else None
-            )
-            if secret and is_covered and not body:
-                await ownership.release(self._client, ref, secret)
+        """Bring one SecretSync's Secret and status up to date. Return the seconds until that is due again, if ever."""
+        body = self._syncs.get(ref.namespace, ref.name)
+        if not body or is_terminating(body) or not self._manager.covers(ref.namespace):
+            await self._forget(ref, is_deleted=not body)
             return None
-        state = self._state(SecretSync(body))
-        live = await self._live(state.sync)
-        if live:
-            live = await ownership.bind(self._client, state.sync, live)
-        state.renewal = await self._renewals.follow(state.sync, live)
+        state = self._state_of(SecretSync(body))
+        if live := await read_object(self._client, state.sync.secret):
+            live = await ownership.apply_deletion_policy(self._client, state.sync, live)
+        state.renewal = await self._renewals.update(state.sync, live)
         if state.renewal and not live:
-            # The credential makes the Secret, so that no container starts with the other keys alone.
-            await self._publish(state, status.WRITING, status.NO_SECRET)
+            # The credential's write creates the Secret, so that no container starts with the other keys alone.
+            await self._write_status(state, status.WRITING, status.NO_SECRET)
             return None
-        is_touched = state.compared != _version(live)
-        if state.request not in (None, state.sync.request):
-            self._consumers.list_anew(state.sync.secret)
-        if state.request != state.sync.request or time.monotonic() >= state.due:
-            live = await self._sync(state, live)
-        elif is_touched and not self._pace.wait(ref):
-            live = await self._sync(state, live, is_repair=True)
-        guarded = () if state.sync.allows_downtime else state.sync.lease_keys
-        held = await self._consumers.count(live, guarded) if live else status.NO_SECRET
-        if is_waiting := state.compared != _version(live):
-            edited = SyncCondition(
-                None, "Edited", "something else keeps changing the Secret, so it is put back less often"
-            )
-            await self._publish(state, edited, held)
-        else:
-            await self._publish(state, state.synced, held)
-        again = min(state.due - time.monotonic(), self._pace.wait(ref) if is_waiting else math.inf)
+
+        live = await self._sync_if_due(state, live)
+        keys_needing_consent = () if state.sync.allows_downtime else state.sync.lease_keys
+        holders = await self._consumers.count(live, keys_needing_consent) if live else status.NO_SECRET
+        awaits_repair = state.is_edited(live)
+        await self._write_status(state, _EDITED if awaits_repair else state.synced, holders)
+        again = min(state.due_at - time.monotonic(), self._repairs.wait(ref) if awaits_repair else math.inf)
         return None if math.isinf(again) else max(again, 0.01)
 
-    def _state(self, sync: SecretSync) -> _State:
+    async def _forget(self, ref: Ref, *, is_deleted: bool) -> None:
+        """Stop all work for a SecretSync. Its Secret is touched only in a namespace where the controller may act."""
+        secret = SECRET.ref(ref.namespace, ref.name)
+        self._states.pop(ref, None)
+        self._consumers.forget(secret)
+        cached = self._secrets.get(ref.namespace, ref.name) if self._manager.covers(ref.namespace) else None
+        live = LiveObject(secret, cached) if cached else None
+        await self._renewals.stop(ref, live)
+        if live and is_deleted:
+            await ownership.release(self._client, ref, live)
+
+    def _state_of(self, sync: SecretSync) -> _SyncState:
         state = self._states.get(sync.ref)
         if state is None or state.sync.uid != sync.uid:
-            state = self._states[sync.ref] = _State(sync)
+            state = self._states[sync.ref] = _SyncState(sync)
         # The answer to our last write of the status can be ahead of the cache.
-        elif int(sync.body["metadata"]["resourceVersion"]) > int(state.sync.body["metadata"]["resourceVersion"]):
+        elif sync.version > state.sync.version:
             state.sync = sync
         return state
 
-    async def _live(self, sync: SecretSync) -> LiveObject | None:
-        body = await self._client.get(sync.secret)
-        return LiveObject(sync.secret, body) if body else None
+    async def _sync_if_due(self, state: _SyncState, live: LiveObject | None) -> LiveObject | None:
+        """Sync on a new request, at the interval, or to undo an edit. Return the Secret as it then is."""
+        sync = state.sync
+        is_requested = state.last_request != sync.request
+        if is_requested and state.last_request is not None:
+            self._consumers.list_anew(sync.secret)
+        if is_requested or time.monotonic() >= state.due_at:
+            return await self._sync(state, live, is_repair=False)
+        if state.is_edited(live) and not self._repairs.wait(sync.ref):
+            return await self._sync(state, live, is_repair=True)
+        return live
 
-    async def _sync(self, state: _State, live: LiveObject | None, *, is_repair: bool = False) -> LiveObject | None:
-        """Returns the Secret as it then is. After any failure, that is as it was."""
+    async def _sync(self, state: _SyncState, live: LiveObject | None, *, is_repair: bool) -> LiveObject | None:
+        """Read the store, write the Secret if it differs, and note how that went. Return the Secret as it then is."""
         sync = state.sync
         last = conditions(sync.body).get("Synced", {})
         try:
@@ -168,87 +186,95 @@ class _Syncs:
             if (last.get("reason"), last.get("observedGeneration")) == (_LEASED, sync.generation):
                 raise Leased(last["message"])
             options = ownership.write_options(sync, live)
-            filled = await self._read(sync)
+            filled = await self._read_store(sync)
             if plan := await plan_write(self._client, filled.desired, live, options):
                 # `kubectl wait` must not see the last value's Ready beside a Secret that has the next.
-                if state.synced.reason != "WriteFailed":
-                    await self._publish(state, status.WRITING, status.UNCOUNTED)
+                if state.synced.reason != _WRITE_FAILED:
+                    await self._write_status(state, status.WRITING, status.UNCOUNTED)
                 if is_repair:
-                    self._pace.note(sync.ref)
+                    self._repairs.note(sync.ref)
                 live = await write(self._client, plan)
                 self._consumers.list_anew(sync.secret)
-                live = live and await ownership.bind(self._client, sync, live)
-                self._tell_written(sync, plan.writes[0], filled.warnings)
+                live = live and await ownership.apply_deletion_policy(self._client, sync, live)
+                self._report_write(sync, plan.writes[0], filled.warnings)
             elif state.failures:
                 self._manager.events.normal(sync.body, status.IN_STEP.reason, status.IN_STEP.message)
         except Conflict:
             raise
         except KeyturnError as error:
-            reason = next((name for kind, name in _REASONS if isinstance(error, kind)), "Failed")
-            state.synced = SyncCondition(False, reason, error.message.replace("--adopt", "spec.adopt"))
-            if isinstance(error, Altered):
-                state.synced = SyncCondition(False, reason, f"{error.message}; {_ALTERED_ADVICE}")
-            self._manager.events.warning(sync.body, reason, state.synced.message)
-            state.failures += 1
-            pause = min(2 ** min(state.failures, 10), _MAX_RETRY_SECONDS, sync.interval)
-            state.due = math.inf if reason == _LEASED else time.monotonic() + pause
-            if reason == "WriteFailed":
-                live = await self._live(sync)
+            self._note_failure(state, error)
+            if state.synced.reason == _WRITE_FAILED:
+                # The write may have landed all the same.
+                live = await read_object(self._client, sync.secret)
         else:
             state.synced, state.origins, state.failures = status.IN_STEP, filled.origins, 0
-            # Those that began together, as after a restart, drift apart.
-            state.due = time.monotonic() + sync.interval * random.uniform(0.9, 1)
+            # SecretSyncs that began together, as after a restart, drift apart.
+            state.due_at = time.monotonic() + sync.interval * random.uniform(0.9, 1)
         READS.labels(state.synced.reason).inc()
-        state.request, state.compared = sync.request, _version(live)
+        state.last_request, state.compared_version = sync.request, _version(live)
         return live
 
-    async def _read(self, sync: SecretSync) -> Filled:
+    def _note_failure(self, state: _SyncState, error: KeyturnError) -> None:
+        reason = next((name for kind, name in _REASONS if isinstance(error, kind)), "Failed")
+        message = f"{error.message}; {_ALTERED_ADVICE}" if isinstance(error, Altered) else in_spec_terms(error.message)
+        state.synced = SyncCondition(False, reason, message)
+        self._manager.events.warning(state.sync.body, reason, message)
+        state.failures += 1
+        pause = math.inf if reason == _LEASED else min(_RETRY.pause(state.failures), state.sync.interval)
+        state.due_at = time.monotonic() + pause
+
+    async def _read_store(self, sync: SecretSync) -> FilledTemplate:
         try:
             account = await borrow_account(self._client, sync, self._audience)
         except ApiError as error:
+            # As an ApiError, it would be reported as a failed write.
             raise ServiceError(error.message) from None
-        return await asyncio.get_running_loop().run_in_executor(self._threads, partial(_filled, sync, account))
+        return await asyncio.get_running_loop().run_in_executor(self._threads, _fill_as_tenant, sync, account)
 
-    def _tell_written(self, sync: SecretSync, found: Diff, warnings: list[str]) -> None:
-        keys = f": {len(found.added)} added, {len(found.changed)} changed and {len(found.removed)} removed of its keys"
-        done = "Created" if found.verb is Verb.CREATE else "Updated"
-        self._manager.events.normal(sync.body, done, f"{done.lower()} {found.ref}{keys if found.keys else ''}")
+    def _report_write(self, sync: SecretSync, diff: Diff, warnings: list[str]) -> None:
+        keys = f": {len(diff.added)} added, {len(diff.changed)} changed and {len(diff.removed)} removed of its keys"
+        done = "Created" if diff.verb is Verb.CREATE else "Updated"
+        self._manager.events.normal(sync.body, done, f"{done.lower()} {diff.ref}{keys if diff.keys else ''}")
         if warnings:
             self._manager.events.warning(sync.body, "Doubtful", "; ".join(warnings))
 
-    async def _publish(self, state: _State, synced: SyncCondition, held: Holders) -> None:
-        sync = state.sync
-        renewal = state.renewal
-        if renewal and (synced.holds or synced is status.WRITING):
-            synced = renewal.problem or (synced if renewal.is_known else status.WRITING)
-        if held.needs_consent and (synced.holds or synced.reason == "Held"):
-            rest = "" if synced.holds else f"; also, {synced.message}"
-            synced = SyncCondition(False, _NEEDS_CONSENT, held.needs_consent + rest)
-            if conditions(sync.body).get("Synced", {}).get("reason") != _NEEDS_CONSENT:
-                self._manager.events.warning(sync.body, _NEEDS_CONSENT, held.needs_consent)
-        wanted = status.status(sync, synced, held, state.origins, renewal.status if renewal else None)
+    async def _write_status(self, state: _SyncState, of_template: SyncCondition, holders: Holders) -> None:
+        """Write the status, if it has changed. `of_template` is the `Synced` condition for the template's keys."""
+        sync, renewal = state.sync, state.renewal
+        synced = _synced_condition(of_template, renewal, holders)
+        if synced.reason == _NEEDS_CONSENT and conditions(sync.body).get("Synced", {}).get("reason") != _NEEDS_CONSENT:
+            self._manager.events.warning(sync.body, _NEEDS_CONSENT, holders.needs_consent)
+        wanted = status.status(sync, synced, holders, state.origins, renewal.status if renewal else None)
         if wanted == sync.status:
             return
         patch = {"metadata": {"uid": sync.uid}, "status": dict.fromkeys(sync.status) | wanted}
         with suppress(NotFound):
             answer = await self._client.patch(sync.ref, patch, FieldManager.SYNC, subresource="status")
             if SecretSync(answer).request == sync.request:
-                state.sync = SecretSync(sync.body | {"status": wanted, "metadata": _with_version(sync.body, answer)})
+                metadata = sync.body["metadata"] | {"resourceVersion": answer["metadata"]["resourceVersion"]}
+                state.sync = SecretSync(sync.body | {"status": wanted, "metadata": metadata})
 
 
-def _filled(sync: SecretSync, account: Account | None) -> Filled:
-    """keyturn.toml is read each time, so that a rule which is taken away stops counting."""
+def _synced_condition(of_template: SyncCondition, renewal: Renewal | None, holders: Holders) -> SyncCondition:
+    """Return the condition for the whole Secret. The template's failure comes before the dynamic credential's."""
+    synced = of_template
+    if renewal and (synced.holds or synced is status.WRITING):
+        synced = renewal.problem or (synced if renewal.is_known else status.WRITING)
+    if holders.needs_consent and (synced.holds or synced.reason == "Held"):
+        rest = "" if synced.holds else f"; also, {synced.message}"
+        return SyncCondition(False, _NEEDS_CONSENT, holders.needs_consent + rest)
+    return synced
+
+
+def _fill_as_tenant(sync: SecretSync, account: Account | None) -> FilledTemplate:
+    """Fill the template. keyturn.toml is read each time, so that a path rule which is taken away stops counting."""
     with closing(TenantStores(load_config(), sync.ref.namespace, account)) as stores:
         try:
-            return fill(sync, stores)
+            return fill_template(sync, stores)
         except KeyturnError as error:
             # Another placeholder's fault may come first, and a retry would make one more credential.
             raise (Leased(error.message) if stores.has_leases else error) from None
 
 
-def _version(live: LiveObject | None) -> str | None:
-    return live.metadata["resourceVersion"] if live else None
-
-
-def _with_version(body: Object, newer: Object) -> Object:
-    return {**body["metadata"], "resourceVersion": newer["metadata"]["resourceVersion"]}
+def _version(live: LiveObject | None) -> int | None:
+    return live.version if live else None

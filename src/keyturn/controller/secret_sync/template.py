@@ -1,4 +1,4 @@
-"""From a SecretSync's template and a store to the Secret that it asks for."""
+"""Filling a SecretSync's template from a store, with the same renderer as the commands use."""
 
 import json
 from typing import NamedTuple
@@ -7,7 +7,6 @@ from keyturn.controller.secret_sync.resource import SecretSync
 from keyturn.errors import InputError, KeyturnError
 from keyturn.kube.metadata import annotations, labels
 from keyturn.kube.objects import Object
-from keyturn.kube.well_known import SYNCED_BY
 from keyturn.manifests.document import Document
 from keyturn.manifests.reader import read_documents
 from keyturn.plan import Desired, desired_objects
@@ -19,35 +18,37 @@ from keyturn.stores.store import Store
 _SOURCE = "spec.template"
 
 
-class Filled(NamedTuple):
+class FilledTemplate(NamedTuple):
+    """The Secret that a template asks for, the paths that were read for it, and the renderer's warnings."""
+
     desired: Desired
     origins: list[Origin]
     warnings: list[str]
 
 
-def fill(sync: SecretSync, store: Store) -> Filled:
-    """Blocks on the store. All or nothing: raises KeyturnError unless every placeholder has its value."""
+def fill_template(sync: SecretSync, store: Store) -> FilledTemplate:
+    """Fill the template, blocking on the store. Raises KeyturnError unless every placeholder gets its value."""
     warnings: list[str] = []
     try:
         resolver = Resolver(lambda: store, for_delivery=True, warn=warnings.append)
-        (document,) = resolver.documents(read_documents(json.dumps(_secret(sync)), _SOURCE))
+        (document,) = resolver.documents(read_documents(json.dumps(_secret_to_render(sync)), _SOURCE))
         desired = _with_metadata(sync, document)
     except KeyturnError as error:
         # A line of the text that was made here would mean nothing to the reader.
-        error.message = _unlocated(error.message).replace("\n", "; ")
+        error.message = _without_location(error.message).replace("\n", "; ")
         raise
     if taken := sorted(desired.contents.data.keys() & sync.lease_keys.keys()):
         raise InputError(f"spec.dynamic fills {', '.join(taken)}, so the template may not")
     if not desired.contents.data and not sync.lease_keys:
         raise InputError("the store gives none of the template's keys, and a Secret is never emptied")
-    return Filled(desired, read_origins(document.body), list(map(_unlocated, warnings)))
+    return FilledTemplate(desired, read_origins(document.body), list(map(_without_location, warnings)))
 
 
-def _secret(sync: SecretSync) -> Object:
-    """Of the metadata, only what steers placeholders, so that no value can land there."""
+def _secret_to_render(sync: SecretSync) -> Object:
+    """Return the template as a Secret, with only the metadata that steers placeholders, so no value can land there."""
     template = sync.spec["template"]
-    notes = annotations(template)
-    steering = {name: text for name, text in notes.items() if name.startswith("avp.kubernetes.io/") and "<" not in text}
+    given = annotations(template)
+    steering = {name: text for name, text in given.items() if name.startswith("avp.kubernetes.io/") and "<" not in text}
     body = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": sync.ref.name, "annotations": steering}}
     if avp_settings(body).ignore:
         raise InputError("with avp.kubernetes.io/ignore, the Secret would hold the placeholders themselves")
@@ -56,16 +57,17 @@ def _secret(sync: SecretSync) -> Object:
 
 
 def _with_metadata(sync: SecretSync, document: Document) -> Desired:
-    template, (_, namespace, name, _) = sync.spec["template"], sync.ref
-    notes = {key: text for key, text in annotations(template).items() if key != ANNOTATION}
+    """Return the rendered Secret with the template's labels, annotations and type, which are taken as they are."""
+    template, namespace, name = sync.spec["template"], sync.ref.namespace, sync.ref.name
+    given = {key: text for key, text in annotations(template).items() if key != ANNOTATION}
     metadata = {
         "name": name,
         "labels": labels(template),
-        "annotations": notes | {SYNCED_BY: f"{namespace}/{name}"},
+        "annotations": given | sync.secret_annotations,
     }
     body = document.body | {"metadata": metadata} | ({"type": template["type"]} if "type" in template else {})
     return desired_objects([Document(body, document.location)], namespace)[0]
 
 
-def _unlocated(message: str) -> str:
+def _without_location(message: str) -> str:
     return message.replace(f"{_SOURCE}:1: ", "")

@@ -1,4 +1,4 @@
-"""New values that no store issues."""
+"""The new values of a rotation in which no backend issues them: made up at random, or read from the user."""
 
 import codecs
 import json
@@ -8,22 +8,24 @@ import string
 from collections.abc import Sequence
 
 from keyturn.errors import InputError
-from keyturn.rotation.request import Values
+from keyturn.rotation.credential import Values
 from keyturn.values import Value
 
 # The journal holds the old value and the new, in a Secret of 1 MiB.
 MAX_BYTES = 256 << 10
 # These need no escaping in a URL, SQL or a shell.
 _ALPHABET = string.ascii_letters + string.digits
-# But for the tab.
+# Every control character but the tab.
 _CONTROL = re.compile(r"[\x00-\x08\n-\x1f\x7f]")
 
 
 def generate(keys: Sequence[str], length: int) -> Values:
+    """Return a random value of letters and digits for each key."""
     return {key: Value("".join(secrets.choice(_ALPHABET) for _ in range(length)).encode()) for key in keys}
 
 
 def parse(content: bytes, keys: Sequence[str]) -> Values:
+    """Read one key's value, or a JSON object for several keys. Raises InputError if a value is missing or blank."""
     if len(content) > MAX_BYTES:
         raise InputError(f"stdin has more than {MAX_BYTES >> 10} KiB")
     found = {keys[0]: _one(content)} if len(keys) == 1 else _several(content, keys)
