@@ -1,10 +1,13 @@
 """One workload first, going back, and never revoking past a consumer. The Pods are real."""
 
+import json
 import secrets
-import time
+
+import pytest
 
 from tests.support.manifests import by_env, by_mount, config_map, container, workload
 from tests.support.waiting import eventually
+from tests.upgrade.observing import wait_until_clearly_after
 
 PICKY = ["sh", "-c", 'case "$PASSWORD" in bad*) exit 1;; esac; trap exit TERM; sleep 86400 & wait']
 
@@ -20,7 +23,7 @@ def test_a_value_that_crashes_the_first_workload_is_taken_back_everywhere(node, 
         workload("reader", by_mount(), on_change="refresh"),
     )
     # Times are in whole seconds, and only a container known to be older than the change is spared the way back.
-    time.sleep(2)
+    wait_until_clearly_after(node.pods("second")[0]["status"]["containerStatuses"][0]["state"]["running"]["startedAt"])
     # The way back begins by activating the old value.
     activate = f'v=$(cat); touch "{site.folder}/$v"; [ "$v" != {site.old} ] || {gate.wait}'
     flags = ("--stdin", "--kv", path, "--first", "first", "--activate", activate, *site.hooks[2:])
@@ -94,3 +97,47 @@ def test_a_copy_that_is_taken_out_of_a_config_map_is_still_in_its_readers(node, 
     node.apply(config_map("settings", {"HOST": "db"}))
     assert "may still have PASSWORD" in site.rotate(*flags, expect=1).stdout
     assert site.held("app") == {site.old} < site.valid()
+
+
+def named_reader():
+    """It fetches secret/db through the API, so only Reloader's annotation shows that it is a consumer."""
+    named = {"annotations": {"secret.reloader.stakater.com/reload": "db"}}
+    return workload("named", {"containers": [container()]}, metadata=named)
+
+
+def test_a_workload_that_only_names_the_secret_is_listed_and_restarted(node, site, hurried):
+    site.seed()
+    site.deploy(named_reader())
+    (before,) = node.pods("named")
+    listed = site.keyturn("status", "secret/db", "-o", "json").json()["consumers"]
+    assert {each["workload"] for each in listed} == {"deployment/named"}
+
+    site.rotate("--generate", "--strict", *site.hooks)
+
+    assert site.generations() == {"named": 2}
+    assert before["metadata"]["uid"] not in {pod["metadata"]["uid"] for pod in node.pods("named")}
+    assert site.old not in site.valid()
+
+
+def test_a_workload_that_only_names_the_secret_holds_the_revocation_if_it_is_skipped(node, site):
+    site.seed()
+    site.deploy(named_reader())
+
+    report = site.rotate("--generate", "--strict", *site.hooks, "--skip", "named", "-o", "json", expect=1).json()
+
+    assert [holder["object"] for holder in report["holders"]] == ["deployment/named"]
+    assert site.generations() == {"named": 1}
+    assert site.old in site.valid()
+
+
+@pytest.mark.parametrize(("flags", "is_manual"), [((), False), (("--skip", "app"), True)])
+def test_the_change_is_recorded_as_manual_only_if_the_user_chose_whom_to_restart(site, flags, is_manual):
+    """The controller leaves a manual change alone, and delivers any other to whoever is still behind."""
+    site.seed()
+    site.cluster.apply(workload("app", by_env(), replicas=0))
+
+    site.rotate("--generate", *flags)
+
+    record = json.loads(site.cluster.get("secret", "db")["metadata"]["annotations"]["keyturn.dev/keys"])
+    (change,) = (each for each in record["changes"] if "password" in each["keys"])
+    assert change.get("bounded", False) is is_manual

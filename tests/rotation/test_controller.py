@@ -22,9 +22,9 @@ def controller(cluster, keyturn, vault, tmp_path, hurried):
     (tmp_path / "keyturn.toml").write_text(f'[paths.namespaces]\n"*" = ["{vault.kv2}/**", "database-*/creds/*"]\n')
     started = []
 
-    def start(**env):
+    def start(*flags, **env):
         env["KEYTURN_CONFIG"] = tmp_path / "keyturn.toml"
-        started.append(Controller(keyturn, cluster, tmp_path / f"{len(started)}.log", "--fold", "0", env=env))
+        started.append(Controller(keyturn, cluster, tmp_path / f"{len(started)}.log", "--fold", "0", *flags, env=env))
         started[-1].wait_for("running")
         return started[-1]
 
@@ -181,3 +181,45 @@ def test_check_knows_the_keys_of_a_dynamic_credential(keyturn):
     sync = secret_sync("db", dynamic={"path": "database/creds/app", "usernameKey": "user", "templates": {"url": "x"}})
     for key, status in {"user": 0, "password": 0, "url": 0, "username": 1}.items():
         assert keyturn("check", "-", input=stream(sync, workload("app", by_env(key=key)))).returncode == status
+
+
+def test_reloaders_auto_is_consent_to_downtime(node, site, database, controller):
+    controller(VAULT_TOKEN=database.token())
+    create(node, secret_sync("db", dynamic={"path": database.path, "grace": "0s"}))
+    condition(node, "db", "Synced", "InStep")
+    auto = {"annotations": {"reloader.stakater.com/auto": "true"}}
+    site.deploy(workload("app", by_env(), metadata=auto, strategy={"type": "Recreate"}))
+    old = site.data()
+    condition(node, "db", "Ready", "Current")
+
+    patch(node, "secretsync", "db", {"spec": {"dynamic": {"rotationRequest": "1"}}})
+
+    condition(node, "db", "Ready", "Current")
+    assert site.held("app") == {site.data()["password"]} != {old["password"]}
+    assert database.users() == {site.data()["username"]}
+    assert site.generations() == {"app": 2}
+
+
+def test_the_rotations_of_all_secret_syncs_share_one_cap_on_rollouts(node, site, database, controller):
+    running = controller("--max-rollouts", "1", VAULT_TOKEN=database.token())
+    names = ("one", "two")
+    create(node, *(secret_sync(name, dynamic={"path": database.path, "grace": "0s"}) for name in names))
+    for name in names:
+        condition(node, name, "Synced", "InStep")
+    # A rollout of these lasts until the test shortens the time for which a new Pod has to be ready.
+    site.deploy(*(workload(name, by_env(name), minReadySeconds=3600) for name in names))
+    for name in names:
+        patch(node, "secretsync", name, {"spec": {"dynamic": {"rotationRequest": "1"}}})
+
+    def restarted():
+        return {name for name in names if is_stamped(node.get("deploy", name)["spec"]["template"])}
+
+    eventually(lambda: restarted() and running.metric("keyturn_rollouts", state="waiting") == 1, 120, interval=0.3)
+    assert len(restarted()) == 1
+
+    for name in names:
+        patch(node, "deploy", name, {"spec": {"minReadySeconds": 0}})
+    for name in names:
+        condition(node, name, "Ready", "Current")
+        assert site.held(name) == {site.data(name)["password"]}
+    assert restarted() == set(names)

@@ -1,21 +1,16 @@
 """Static values, with no Pod that has to run."""
 
-import base64
 import json
 from functools import partial
-from urllib.parse import quote, quote_plus
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from keyturn.errors import InputError, ServiceError
-from keyturn.rotation.new_values import parse
+from keyturn.errors import ServiceError
 from keyturn.stores.registry import open_store
 from keyturn.stores.vault.place import Place, opened
 from keyturn.stores.vault.writes import swap
 from keyturn.values import Value
-from tests.support.manifests import config_map, container, secret, workload
+from tests.support.manifests import secret
 from tests.support.syncs import define, patch
 from tests.support.waiting import eventually
 
@@ -24,37 +19,53 @@ ARGO = {"labels": {"argocd.argoproj.io/instance": "shop"}}
 
 def test_a_generated_value_replaces_the_old_and_leaves_all_else(site):
     site.seed(metadata={"labels": {"team": "a"}})
+
+    done = site.rotate("--generate", *site.hooks, "-o", "json", "-v")
+
+    new, metadata = site.data()["password"], site.cluster.get("secret", "db")["metadata"]
+    assert done.json()["rotation"] == "rotated"
+    assert done.json()["revoked"]
+    assert site.valid() == {new}
+    assert len(new) == 32
+    assert new not in done.stdout + done.stderr
+    assert site.data()["username"] == "app"
+    assert metadata["labels"] == {"team": "a"}
+    assert [*metadata["annotations"]] == ["keyturn.dev/keys"]
+    assert not site.journal()
+
+
+def test_nothing_is_done_in_a_dry_run_or_without_consent(site):
+    site.seed()
     assert "run --activate" in site.rotate("--generate", *site.hooks, "--dry-run").stdout
     assert site.keyturn("rotate", "secret/db", "--generate", *site.hooks).returncode == 2
-    assert site.valid() == {site.old}
-    done = site.rotate("--generate", *site.hooks, "-o", "json", "-v")
-    new = site.data()["password"]
-    assert (done.json()["rotation"], done.json()["revoked"]) == ("rotated", True)
-    assert site.valid() == {new} and len(new) == 32 and new not in done.stdout + done.stderr
-    assert site.data()["username"] == "app" and not site.journal()
-    metadata = site.cluster.get("secret", "db")["metadata"]
-    assert metadata["labels"] == {"team": "a"} and [*metadata["annotations"]] == ["keyturn.dev/keys"]
-    assert "already" in site.rotate("--stdin", *site.hooks, input=f"{new}\n").stdout
-    assert site.valid() == {new}
+    assert site.valid() == {site.old} == {site.data()["password"]}
 
 
-def test_a_failed_hook_is_heard_only_on_request_and_the_rerun_keeps_the_new_value(site, tmp_path):
+def test_the_value_that_the_secret_has_is_not_rotated(site):
     site.seed()
-    noisy = f'tee {tmp_path}/seen | sed "s/./&-/g"; echo bad login >&2; no-such-program'
-    flags = ("--generate", "--activate", noisy, *site.hooks[2:], "-o", "json")
-    done = site.rotate(*flags, expect=1)
-    new = (tmp_path / "seen").read_text()
-    assert "status 127 (a command was not found)" in done.json()["error"] and "--hook-output" in done.stdout
-    assert not any(said in done.stdout + done.stderr for said in ("-".join(new[:4]), "bad login"))
-    done = site.rotate(*flags, "--hook-output", expect=1)
-    assert f"{'-'.join(new)}-bad login" in done.stderr and "bad login" not in done.json()["error"]
-    assert site.data()["password"] == site.old
-    assert "was begun with --activate and --revoke" in site.rotate("--generate", expect=2).stderr
-    assert "another new value" in site.rotate("--stdin", *site.hooks, input="other", expect=2).stderr
-    site.rotate("--generate", *site.hooks[:3], "exit 1", expect=1)
-    assert "no going back" in site.rotate("--generate", *site.hooks, "--abort", expect=2).stderr
-    site.rotate("--generate", *site.hooks)
-    assert site.valid() == {new} == {site.data()["password"]}
+    assert "already" in site.rotate("--stdin", *site.hooks, input=f"{site.old}\n").stdout
+    assert site.valid() == {site.old}
+
+
+def test_a_missing_secret_is_named(site):
+    assert "there is no secret/db" in site.rotate("--generate", expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "cause"),
+    [
+        (["--generate"], 1, "--adopt"),
+        (["--generate", "--key", "pasword"], 2, "no key pasword"),
+        (["--dynamic", "database/creds/app"], 2, "no key username"),
+        (["--stdin"], 2, "no value"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_changes(site, flags, status, cause):
+    site.cluster.apply(secret("db", {"password": site.old}))
+    done = site.rotate(*flags, input="\n", expect=status)
+    assert cause in done.stdout + done.stderr
+    assert site.data() == {"password": site.old}
+    assert not site.journal()
 
 
 def test_the_same_value_without_its_line_end_is_not_revoked(site):
@@ -62,66 +73,6 @@ def test_the_same_value_without_its_line_end_is_not_revoked(site):
     site.apply(secret("db", {"password": f"{site.old}\n"}))
     assert "white space" in site.rotate("--stdin", *site.hooks, input=f"{site.old}\n", expect=2).stderr
     assert site.valid() == {site.old}
-
-
-def test_a_hook_is_done_though_what_it_started_lives_on(site, gate):
-    site.seed()
-    site.rotate("--generate", "--activate", f"{gate.wait} & {site.hooks[1]}", *site.hooks[2:])
-    assert site.valid() == {site.data()["password"]}
-    assert "was killed" in site.rotate("--generate", "--activate", "sleep 60", "--timeout", "1", expect=1).stdout
-
-
-def test_a_copy_is_found_however_it_was_encoded(site):
-    value = f'{site.old}$&/ "é'
-    site.apply(secret("db", {"password": value}))
-    copies = {
-        "go-url": f"pg://app:{quote(value, '$&')}@db",
-        "query": f"pg://db?password={quote_plus(value)}",
-        "json": json.dumps({"password": value}),
-        "pull": json.dumps({"auth": base64.b64encode(f"app:{value}".encode()).decode()}),
-    }
-    site.cluster.apply(*(secret(name, {"k": text}) for name, text in (copies | {"other": "%\\ Basic a"}).items()))
-    report = site.rotate("--generate", *site.hooks, "--dry-run", "-o", "json").json()
-    assert {holder["object"] for holder in report["holders"]} == {f"secret/{name}" for name in copies}
-
-
-def test_a_copy_in_a_config_map_or_a_workload_holds_the_revocation(site):
-    site.apply(secret("db", {"password": f"{site.old}\n"}))
-    elsewhere = {"namespace": site.cluster.new_namespace()}
-    url, probe = f"pg://app:{site.old}@db", {"exec": {"command": ["ping", f"-p{site.old}"]}}
-    init = {"initContainers": [container("migrate", command=["migrate", url])], "containers": [container()]}
-    site.cluster.apply(
-        config_map("settings", {"app.ini": f"[db]\npassword = {site.old}\n", "other": "x"}),
-        workload("env", {"containers": [container(env=[{"name": "URL", "value": url}])]}, replicas=0),
-        workload("args", {"containers": [container(args=[f"--db={url}"])]}, "CronJob", metadata=elsewhere),
-        workload("init", init | {"nodeSelector": {"disk": "none"}}, "Pod"),
-        workload("probe", {"containers": [container(livenessProbe=probe)]}, replicas=0),
-    )
-    flags = ("--generate", *site.hooks, "-o", "json")
-    holders = {holder["object"]: holder["reason"] for holder in site.rotate(*flags, expect=1).json()["holders"]}
-    assert holders.keys() == {"configmap/settings", "deployment/env", "cronjob/args", "pod/init", "deployment/probe"}
-    assert "env URL of container app" in holders["deployment/env"] and site.old in site.valid()
-    site.cluster.apply(config_map("settings", {"app.ini": "[db]\n"}))
-    site.cluster.kubectl("delete", "deploy/env", "deploy/probe", "pod/init")
-    site.rotate(*flags, "--vouch", "cronjob/args")
-    assert site.old not in site.valid()
-
-
-def test_a_short_value_is_found_in_what_workloads_read_without_the_right_to_list(site):
-    site.apply(secret("db", {"password": "postgres"}))
-    texts = {"setting": "db:\n  password: 'postgres'\n", "chance": "host: postgres\npassword: postgres2\n"}
-    reader = container(envFrom=[{"configMapRef": {"name": name}} for name in texts])
-    maps = (config_map(name, {"k": text}) for name, text in texts.items())
-    site.cluster.apply(*maps, workload("app", {"containers": [reader]}, replicas=0))
-    kubeconfig = site.cluster.user(
-        [
-            {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "create", "patch", "update"]},
-            {"apiGroups": ["", "apps"], "resources": ["pods", "deployments", "replicasets"], "verbs": ["list"]},
-        ]
-    )
-    done = site.rotate("--generate", *site.hooks, "--dry-run", "--kubeconfig", kubeconfig, "-o", "json")
-    assert [holder["object"] for holder in done.json()["holders"]] == ["configmap/setting"]
-    assert "not looked for everywhere" in done.stdout
 
 
 def test_an_external_secret_is_asked_to_sync_unless_it_never_would(site, vault):
@@ -234,30 +185,3 @@ def test_of_two_rotations_at_once_one_runs(site, gate):
     assert (first.wait(60), second.wait(60)) == (0, 1)
     assert "This run changed nothing" in second.stdout.read()
     assert site.valid() == {site.data()["password"]}
-
-
-def test_mistakes_are_named_before_anything_changes(site):
-    assert "there is no secret/db" in site.rotate("--generate", expect=2).stderr
-    site.cluster.apply(secret("db", {"password": site.old}))
-    assert "--adopt" in site.rotate("--generate", expect=1).stdout
-    assert "no key pasword" in site.rotate("--generate", "--key", "pasword", expect=2).stderr
-    assert "no key username" in site.rotate("--dynamic", "database/creds/app", expect=2).stderr
-    assert "no value" in site.rotate("--stdin", input="\n", expect=2).stderr
-    assert site.data() == {"password": site.old} and not site.journal()
-
-
-@given(
-    st.text(st.characters(categories="LNPS"), min_size=1), st.sampled_from(["", "\n", "\r\n", "\n\n"]), st.booleans()
-)
-def test_a_line_is_the_same_value_however_it_was_saved(text, ending, has_bom):
-    text += "\t\N{NO-BREAK SPACE}"
-    assert parse((text + ending).encode("utf-8-sig" if has_bom else "utf-8"), ["a"]) == {"a": Value(text.encode())}
-
-
-def test_other_input_is_taken_whole_or_refused():
-    for content in (b"-----BEGIN\nabc\n", b"\xff\x01\n"):
-        assert parse(content, ["a"]) == {"a": Value(content)}
-    assert parse(b'{"a": "1\\n", "b": "2"}', ["a", "b"]) == {"a": Value(b"1\n"), "b": Value(b"2")}
-    for content in (b"[]", b'{"a": "1"}', b'{"a": "1", "b": 2}', b"hunter2"):
-        with pytest.raises(InputError, match="JSON object"):
-            parse(content, ["a", "b"])

@@ -13,54 +13,84 @@ from tests.support.waiting import eventually
 from tests.support.webhook import Webhook
 
 
-def test_adoption_drift_and_deletion(cluster, defined, vault, controller, allowing, keyturn):
-    path = f"{vault.kv2}/data/db"
-    vault.put(path, {"password": 'p@ss "1"'})
-    wanted = {"password": 'p@ss "1"'}
-    template = {"password": f"<path:{path}#password>"}
-    create(cluster, secret("theirs", {"password": "old", "extra": "kept"}))
-    first = controller(env=allowing(path))
-    create(cluster, *(secret_sync(name, template, interval="1h") for name in ("theirs", "kept")))
-    create(
-        cluster, *(secret_sync(name, template, interval="1h", deletionPolicy="Delete") for name in ("goes", "spared"))
-    )
+class Synced:
+    """A Vault path with a password, a controller that may read it, and a way to sync Secrets from it."""
 
-    def data(name):
-        return decoded(cluster.get("secret", name) or {})
+    def __init__(self, cluster, vault, controller, allowing):
+        self.cluster, self.vault, self.path = cluster, vault, f"{vault.kv2}/data/db"
+        self.wanted = {"password": 'p@ss "1"'}
+        vault.put(self.path, self.wanted)
+        self.start = lambda: controller(env=allowing(self.path))
+        self.running = self.start()
 
-    assert "spec.adopt" in condition(cluster, "theirs", "Ready", "Refused")["message"]
-    assert data("theirs") == {"password": "old", "extra": "kept"}
-    patch(cluster, "secretsync", "theirs", {"spec": {"adopt": True}})
-    condition(cluster, "theirs", "Ready", "NoConsumers")
-    assert data("theirs") == wanted | {"extra": "kept"}
+    def create(self, name, reason="NoConsumers", **spec):
+        create(self.cluster, secret_sync(name, {"password": f"<path:{self.path}#password>"}, interval="1h", **spec))
+        return condition(self.cluster, name, "Ready", reason)
 
-    for name in ("kept", "goes", "spared"):
-        condition(cluster, name, "Ready", "NoConsumers")
-    patch(cluster, "secret", "kept", {"stringData": {"password": "by hand"}})
-    eventually(lambda: data("kept") == wanted)
-    delete(cluster, "secret", "kept")
-    eventually(lambda: data("kept") == wanted)
-    by_hand = json.dumps(secret("kept", {"password": "applied"}))
-    refused = keyturn("apply", "-", "--yes", "--adopt", input=by_hand)
-    assert refused.returncode == 1 and "SecretSync kept would revert this" in refused.stdout + refused.stderr
+    def data(self, name):
+        return decoded(self.cluster.get("secret", name) or {})
 
-    vault.put(path, {"password": "forced"})
-    patch(cluster, "secretsync", "kept", {"metadata": {"annotations": {"keyturn.dev/force-sync": "1"}}})
-    eventually(lambda: data("kept") == {"password": "forced"})
-    # The policy changes even while the store cannot be read.
+
+@pytest.fixture
+def synced(cluster, defined, vault, controller, allowing):
+    return Synced(cluster, vault, controller, allowing)
+
+
+def test_anothers_secret_is_written_only_with_adopt(cluster, synced):
+    create(cluster, secret("db", {"password": "old", "extra": "kept"}))
+    assert "spec.adopt" in synced.create("db", "Refused")["message"]
+    assert synced.data("db") == {"password": "old", "extra": "kept"}
+    patch(cluster, "secretsync", "db", {"spec": {"adopt": True}})
+    condition(cluster, "db", "Ready", "NoConsumers")
+    assert synced.data("db") == synced.wanted | {"extra": "kept"}
+
+
+def test_the_secret_is_put_back_after_an_edit_or_a_deletion(cluster, synced):
+    synced.create("db")
+    patch(cluster, "secret", "db", {"stringData": {"password": "by hand"}})
+    eventually(lambda: synced.data("db") == synced.wanted)
+    delete(cluster, "secret", "db")
+    eventually(lambda: synced.data("db") == synced.wanted)
+
+
+def test_apply_refuses_a_synced_secret(synced, keyturn):
+    synced.create("db")
+    refused = keyturn("apply", "-", "--yes", "--adopt", input=json.dumps(secret("db", {"password": "applied"})))
+    assert refused.returncode == 1
+    assert "SecretSync db would revert this" in refused.stdout + refused.stderr
+
+
+def test_an_annotation_has_the_store_read_at_once(cluster, vault, synced):
+    synced.create("db")
+    vault.put(synced.path, {"password": "forced"})
+    patch(cluster, "secretsync", "db", {"metadata": {"annotations": {"keyturn.dev/force-sync": "1"}}})
+    eventually(lambda: synced.data("db") == {"password": "forced"})
+
+
+def test_a_retained_secret_is_released_and_can_be_synced_again(cluster, vault, synced):
+    synced.create("db")
+    synced.running.stop()
+    delete(cluster, "secretsync", "db")
+    synced.start()
+    eventually(lambda: "keyturn.dev/synced-by" not in cluster.get("secret", "db")["metadata"]["annotations"])
+    assert synced.data("db") == synced.wanted
+    vault.put(synced.path, {"password": "later"})
+    synced.create("db")
+    assert synced.data("db") == {"password": "later"}
+
+
+def test_the_deletion_policy_needs_neither_the_store_nor_the_controller(cluster, synced, allowing):
+    for name in ("goes", "spared"):
+        synced.create(name, deletionPolicy="Delete")
     allowing()
     patch(cluster, "secretsync", "spared", {"spec": {"deletionPolicy": "Retain"}})
     condition(cluster, "spared", "Ready", "Forbidden")
-    first.stop()
-    for name in ("kept", "spared", "goes"):
+    synced.running.stop()
+    for name in ("spared", "goes"):
         delete(cluster, "secretsync", name)
-    controller(env=allowing(path))
-    eventually(lambda: "keyturn.dev/synced-by" not in cluster.get("secret", "kept")["metadata"]["annotations"])
     # The garbage collector looks for new kinds every 30 s.
     eventually(lambda: not cluster.get("secret", "goes"), 120)
-    assert (data("kept"), data("spared")) == ({"password": "forced"}, wanted)
-    create(cluster, secret_sync("spared", template))
-    eventually(lambda: data("spared") == {"password": "forced"})
+    assert synced.data("spared") == synced.wanted
 
 
 def test_a_failing_store_leaves_the_secret_and_a_lease_is_refused(cluster, defined, own_vault, controller, allowing):
