@@ -207,7 +207,7 @@ def test_the_rotations_of_all_secret_syncs_share_one_cap_on_rollouts(node, site,
     for name in names:
         condition(node, name, "Synced", "InStep")
     # A rollout of these lasts until the test shortens the time for which a new Pod has to be ready.
-    site.deploy(*(workload(name, by_env(name), minReadySeconds=3600) for name in names))
+    site.deploy(*(workload(name, by_env(name), minReadySeconds=500) for name in names))
     for name in names:
         patch(node, "secretsync", name, {"spec": {"dynamic": {"rotationRequest": "1"}}})
 
