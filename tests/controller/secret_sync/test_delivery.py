@@ -3,7 +3,7 @@
 import json
 import time
 
-from keyturn.verdicts.starts import SKEW_SECONDS, last_start
+from keyturn.kube.metadata import parse_timestamp
 from tests.support.manifests import by_env, by_mount, decoded, workload
 from tests.support.syncs import after_more, condition, create, patch, secret_sync
 from tests.support.waiting import eventually
@@ -55,9 +55,9 @@ def test_a_stale_container_is_counted_and_a_required_key_is_kept(node, defined, 
     create(node, workload("web", by_env()))
     node.wait_ready("deploy/web")
     condition(node, "db", "Ready", "Current")
-    latest_start = last_start(node.pods("web")[0], "app").stated + 1 + SKEW_SECONDS
-    # The controller's idea of the server's time can be a second behind.
-    eventually(lambda: time.time() > latest_start + 1.2)
+    started = parse_timestamp(node.pods("web")[0]["status"]["containerStatuses"][0]["state"]["running"]["startedAt"])
+    # That time is rounded down, a node's clock may be a second off, and so may the controller's idea of the server's.
+    eventually(lambda: time.time() > started + 3.2)
 
     vault.put(path, {"password": "two"})
     stale = condition(node, "db", "Ready", "Stale")
