@@ -16,6 +16,7 @@ from keyturn.errors import InputError, Location
 from keyturn.manifests import files
 
 _FILE_NAME = "keyturn.toml"
+_TOML_HINTS = {".*\r.": "end lines with LF or CRLF, not with CR alone"}
 # tomllib's time and memory grow with the square of a dotted key's parts.
 _LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[-\w]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){200}""")
 
@@ -125,10 +126,7 @@ def read_config(path: Path) -> Config:
             raise RecursionError
         return msgspec.convert(tomllib.loads(text), Config)
     except tomllib.TOMLDecodeError as error:
-        line = re.search(r"\(at line (\d+)", str(error))
-        # The rest of tomllib's message may quote the file.
-        cause = re.sub(r" ['(].*", "", str(error))
-        raise InputError(f"not valid TOML: {cause}", Location(str(path), int(line[1]) if line else None)) from None
+        raise _syntax_error(error, text, str(path)) from None
     except RecursionError:
         raise InputError("not valid TOML: it is nested too deeply", Location(str(path))) from None
     except msgspec.ValidationError as error:
@@ -137,6 +135,14 @@ def read_config(path: Path) -> Config:
         raise InputError(message, Location(str(path), _line_of(message, text))) from None
     except ValueError:
         raise InputError("not valid TOML: a number has too many digits", Location(str(path))) from None
+
+
+def _syntax_error(error: tomllib.TOMLDecodeError, text: str, name: str) -> InputError:
+    line = int(found[1]) if (found := re.search(r"\(at line (\d+)", str(error))) else None
+    # The rest of tomllib's message may quote the file.
+    cause = re.sub(r" ['(].*", "", str(error))
+    hints = files.syntax_hints(text, line, _TOML_HINTS) if line else []
+    return InputError("; ".join([f"not valid TOML: {cause}", *hints]), Location(name, line))
 
 
 def _line_of(message: str, text: str) -> int | None:

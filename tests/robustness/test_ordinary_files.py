@@ -5,6 +5,8 @@ import codecs
 import pytest
 from ansible.parsing.vault import VaultLib, VaultSecret
 
+from keyturn.config import read_config
+from keyturn.errors import InputError
 from keyturn.kube.data import read_data
 from keyturn.manifests.reader import read_documents
 from testbed.tools import REPOSITORY
@@ -62,3 +64,22 @@ def test_one_render_of_every_kind_of_file(keyturn, programs, tmp_path, way):
         "f-secret": {"prod": KEY},
         "chart": {"password": "pä55 w+rd", "own": KEY, "written": KEY, "stored": KEY},
     }
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('[check]\rfail_on = "note"\r', "toml:1: .*not with CR alone"),
+        ("```toml\n[check]\n```\n", "toml:1: .*Markdown code fence"),
+        ('[check]\r\nfail_on =\xa0"note"\r\n', "toml:2: [^;]*; there is a no-break space"),
+    ],
+)
+def test_a_toml_error_names_a_cause_that_is_hard_to_see(tmp_path, text, cause):
+    (tmp_path / "keyturn.toml").write_bytes(text.encode())
+    with pytest.raises(InputError, match=cause):
+        read_config(tmp_path / "keyturn.toml")
+
+
+def test_a_comment_above_json_is_named_as_the_cause():
+    with pytest.raises(InputError, match="JSON has none"):
+        read_documents('// exported\n{\n  "apiVersion": "v1",\n  "kind": "Secret"\n}\n', "a.json")

@@ -2,8 +2,9 @@
 
 import json
 import os
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from keyturn.errors import InputError, Location
@@ -11,6 +12,12 @@ from keyturn.errors import InputError, Location
 MAX_BYTES = 128 * 2**20
 STDIN = "<stdin>"
 _EXTENSIONS = {".yaml", ".yml", ".json"}
+# Common causes of a syntax error in any format, which are hard to see and which parsers do not name.
+_SYNTAX_HINTS = {
+    ".*\xa0": "there is a no-break space on this line or the one before",
+    "```": "remove the Markdown code fence",
+    r"\s*//": "comments start with #, and JSON has none",
+}
 
 
 class LimitError(InputError):
@@ -91,6 +98,18 @@ def find_files(folder: Path, skip: Path | None = None) -> Iterator[Path]:
                 yield path
         except OSError as error:
             raise _unreadable(path, error) from None
+
+
+def syntax_hints(text: str, line: int, of_format: Mapping[str, str]) -> list[str]:
+    """Return the likely causes of a syntax error that a parser found at `line`, which counts from 1.
+
+    `of_format` adds hints for one format, each under a pattern that matches from the start of a line.
+    """
+    lines = text.split("\n", line)[:line]
+    # A parser may take the first line of a file for text, and stumble only later.
+    suspects = [*lines[-2:], *(first for first in lines[:1] if first.startswith("//"))]
+    hints = {**of_format, **_SYNTAX_HINTS}
+    return [hint for pattern, hint in hints.items() if any(re.match(pattern, suspect) for suspect in suspects)]
 
 
 def _unreadable(path: Path, error: OSError) -> InputError:

@@ -5,7 +5,6 @@ from PyYAML's for scalars, merges and duplicate keys. It also limits nesting and
 """
 
 import json
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from sys import intern
@@ -16,7 +15,7 @@ from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, Se
 
 from keyturn.errors import InputError, Location
 from keyturn.manifests import scalars
-from keyturn.manifests.files import LimitError
+from keyturn.manifests.files import LimitError, syntax_hints
 
 MAX_DEPTH = 200
 TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
@@ -25,13 +24,7 @@ ALIAS_FACTOR = 4
 
 # A plain scalar is a string unless it starts with one of these, or is one of `scalars.WORDS`.
 _NUMBER_STARTS = frozenset("+-.0123456789")
-# Common causes that libyaml's messages do not name and that are hard to see.
-_SYNTAX_HINTS = [
-    (r" *\t", "indent with spaces, not tabs"),
-    (".*\xa0", "there is a no-break space on this line or the one before"),
-    ("```", "remove the Markdown code fence"),
-    (r"\s*//", "comments start with #"),
-]
+_YAML_HINTS = {r" *\t": "indent with spaces, not tabs"}
 
 
 class OutlineNode(NamedTuple):
@@ -302,6 +295,5 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, locate: Callable[[int]
         return InputError(TOO_DEEP, locate(line))
     if first != line:
         message += f" ({error.context} at line {locate(first).line})"
-    nearby = text.split("\n", line + 1)[max(0, line - 1) : line + 1]
-    hints = (hint for pattern, hint in _SYNTAX_HINTS if any(re.match(pattern, near) for near in nearby))
+    hints = syntax_hints(text, line + 1, _YAML_HINTS)
     return InputError("; ".join([message, *hints]), locate(line))

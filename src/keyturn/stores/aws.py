@@ -77,6 +77,7 @@ class AwsStore(Store):
         self._clients: OnceCache[str, Any] = OnceCache(self._make_client)
 
     def read(self, address: Address) -> Secret:
+        """Return the secret with this name or ARN. An ARN also chooses the region."""
         region = arn[1] if (arn := _ARN.match(address.path)) else self._session.region_name
         if not region:
             raise InputError(f"{_NAME} needs a region: set AWS_REGION")
@@ -101,6 +102,7 @@ class AwsStore(Store):
         raise ServiceError(f"the answer of {_NAME} for {address} is not a secret")
 
     def close(self) -> None:
+        """Close the client of each region."""
         for client in self._clients.results():
             client.close()
 

@@ -92,6 +92,7 @@ class FileStore(Store):
                 self._secrets[secret_path] = _LazyFields(node, source.start, password_file)
 
     def read(self, address: Address) -> Secret:
+        """Return the keys under a path of the file. The file has no versions, so asking for one is an error."""
         refuse_version(address, self._name)
         if address.path not in self._secrets:
             raise NotFoundError(f"{self._name} has no path {address.path}")

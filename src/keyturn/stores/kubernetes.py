@@ -29,9 +29,11 @@ class KubernetesStore(Store, NamespacedStore):
         self._only_namespace: str | None = None
 
     def confine_to(self, namespace: str) -> None:
+        """Refuse the Secrets of every other namespace from now on."""
         self._only_namespace = namespace
 
     def read(self, address: Address) -> Secret:
+        """Return the keys of the Secret that the path names."""
         refuse_version(address, "Kubernetes")
         namespace, name = address.path.split(":", 1) if ":" in address.path else (_DEFAULT_NAMESPACE, address.path)
         if not is_namespace(namespace) or not is_name(name):

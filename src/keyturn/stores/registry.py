@@ -68,6 +68,7 @@ class Stores(Store):
             self._stores.get("")
 
     def read(self, address: Address) -> Secret:
+        """Return the secret from the store that serves the address, which is asked only the first time."""
         version = None if self._is_version_ignored(address) else address.version
         return self._secrets.get(Address(address.path, version)).as_kv(address.kv_version)
 
@@ -79,6 +80,7 @@ class Stores(Store):
         return store.read(store_address).version
 
     def close(self) -> None:
+        """Close every store that was opened."""
         for store in self.opened_stores():
             store.close()
 

@@ -34,6 +34,7 @@ class SopsStore(Store):
         self._environment.setdefault("PATH", os.environ.get("PATH", os.defpath))
 
     def read(self, address: Address) -> Secret:
+        """Decrypt the file that the path names, and return its keys."""
         refuse_version(address, "SOPS")
         file = inside(self._root, address.path)
         if file is None:

@@ -102,6 +102,7 @@ class Excerpt(DecodedText):
         self._start = start
 
     def origin(self, index: int) -> Range:
+        """Return the place of the same byte in the whole text."""
         return self._start + index, self._start + index + 1
 
 
@@ -136,6 +137,7 @@ class Utf8Text(DecodedText):
         return _Replacements((match.span(), len(match[0].encode(errors="surrogateescape"))) for match in wide)
 
     def origin(self, index: int) -> Range:
+        """Return the place of the character that the byte belongs to."""
         return self._replacements.origin(index)
 
 
@@ -164,6 +166,7 @@ class UnescapedText(DecodedText):
         return _Replacements((match.span(), len(meaning(match[0]))) for match in escapes)
 
     def origin(self, index: int) -> Range:
+        """Return the escape that the byte came from, or else the place of the byte itself."""
         return self._replacements.origin(index)
 
 
@@ -196,6 +199,7 @@ class Base64Text(DecodedText):
         return starts, lines
 
     def origin(self, index: int) -> Range:
+        """Return the two letters that the byte came from."""
         # A byte has 8 bits and a letter 6, so each byte comes from two letters.
         return self._place_of_letter(index * 8 // 6), self._place_of_letter(index * 8 // 6 + 1) + 1
 

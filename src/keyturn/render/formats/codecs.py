@@ -47,11 +47,13 @@ class VerbatimCodec(Codec):
     risky: re.Pattern[str]
 
     def encoder_for(self, piece: Piece, context: FillContext) -> Encoder:
+        """Choose no encoding. Raises InputError if the text holds something risky."""
         if self.risky.search(piece.text):
             raise refusal(piece, self.where)
         return Encoder.VERBATIM
 
     def decode(self, text: str) -> str:
+        """Return the text as it is. Raises ValueError if it holds something risky."""
         if self.risky.search(text):
             raise ValueError
         return text
@@ -95,14 +97,17 @@ class JsonString(Escapes):
     )
 
     def character(self, escape: str) -> str:
+        """Return the character that a backslash escape stands for."""
         return self.decode(escape)
 
     def encoder_for(self, piece: Piece, context: FillContext) -> Encoder:
+        """Choose JSON's escapes. Raises InputError for bytes that are not UTF-8."""
         report_if_escaped(piece, context)
         require_text(piece)
         return Encoder.JSON_STRING
 
     def decode(self, text: str) -> str:
+        """Return what a JSON parser reads from the text between quotes."""
         return str(json.loads(f'"{text}"'))
 
 
@@ -118,15 +123,19 @@ class Percent(Escapes):
 
     @property
     def escape(self) -> re.Pattern[str]:  # type: ignore[override]
+        """The pattern of one escaped byte, and of a plus sign where that is a space."""
         return re.compile(r"%[0-9a-fA-F]{2}|\+" if self.plus_is_space else r"%[0-9a-fA-F]{2}")
 
     def character(self, escape: str) -> str:
+        """Return one byte as a character, which is a lone surrogate unless the byte is ASCII."""
         return " " if escape == "+" else bytes.fromhex(escape[1:]).decode(errors="surrogateescape")
 
     def encoder_for(self, piece: Piece, context: FillContext) -> Encoder:
+        """Choose to escape every reserved character."""
         return Encoder.URL_COMPONENT
 
     def decode(self, text: str) -> str:
+        """Undo the escapes. Raises ValueError if a reserved character is not escaped."""
         # Some consumers read + as a space and others do not, so a text that holds one has no sure meaning.
         if not re.fullmatch(r"(?:[-A-Za-z0-9._~]|%[0-9a-fA-F]{2})*+", text):
             raise ValueError
@@ -140,14 +149,17 @@ class Entities(Escapes):
     _forbidden = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
 
     def character(self, escape: str) -> str:
+        """Return the character that a reference stands for."""
         return html.unescape(escape) or "?"
 
     def encoder_for(self, piece: Piece, context: FillContext) -> Encoder:
+        """Choose XML's references. Raises InputError for a character that XML cannot hold."""
         if self._forbidden.search(require_text(piece)):
             raise refusal(piece, "XML")
         return Encoder.XML
 
     def decode(self, text: str) -> str:
+        """Undo the references. Raises ValueError if a character of markup is not escaped."""
         if re.search("[<&\"'\r]", self.escape.sub("", text)):
             raise ValueError
         return html.unescape(text)
@@ -162,11 +174,13 @@ class Base64(Codec):
     inferred = False
 
     def encoder_for(self, piece: Piece, context: FillContext) -> Encoder:
+        """Choose the encoder with this alphabet and padding."""
         if self.url_safe:
             return Encoder.BASE64_URL if self.padded else Encoder.BASE64_URL_UNPADDED
         return Encoder.BASE64 if self.padded else Encoder.BASE64_UNPADDED
 
     def decode(self, text: str) -> str:
+        """Return what the text decodes to. Raises ValueError if it is not base64."""
         text = text.translate(_TO_STANDARD_BASE64) if self.url_safe else text
         return decode_base64(text if self.padded else text + "=" * (-len(text) % 4)).decode(errors="surrogateescape")
 

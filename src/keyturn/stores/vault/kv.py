@@ -90,6 +90,7 @@ class VaultStore(Store, VersionedStore, LeasingStore, MultiTenantStore):
 
     @classmethod
     def for_service_account(cls, settings: Mapping[str, str], *, role: str, token: str, advice: str) -> Store:
+        """Return a store that logs in to `role` with a ServiceAccount's token."""
         settings = cls._with_vault_names(settings)
         # An agent may put its own token in place of the tenant's.
         if settings.pop("VAULT_AGENT_ADDR", None) and not settings.get("VAULT_ADDR"):
@@ -98,6 +99,7 @@ class VaultStore(Store, VersionedStore, LeasingStore, MultiTenantStore):
         return VaultStore(settings, service_account_login(settings, role, token, advice))
 
     def exposes_own_login(self, path: str) -> bool:
+        """Whether the path reveals or acts on the store's own token."""
         # The path may start with a Vault namespace, and the client drops its empty parts.
         return "/auth/token/" in "/".join(["", *filter(None, path.split("/"))])
 
@@ -106,6 +108,7 @@ class VaultStore(Store, VersionedStore, LeasingStore, MultiTenantStore):
         return self.credentials if isinstance(self.credentials, str) else self._tokens.get(self.credentials)
 
     def read(self, address: Address) -> Secret:
+        """Read a path of any secrets engine, and remember the lease if the read makes one."""
         if address.version is not None and not re.fullmatch(r"[0-9]{1,9}", address.version):
             raise InputError(f"the version of {address.path} must be a number")
         query = f"version={address.version}" if address.version else ""
@@ -127,6 +130,7 @@ class VaultStore(Store, VersionedStore, LeasingStore, MultiTenantStore):
         return secret
 
     def latest_version(self, address: Address) -> str | None:
+        """Return the current version of a KV 2 secret, or None for a path that has no versions."""
         mount, is_kv2, name = address.path.partition("/data/")
         is_pinned = address.version not in (None, "0")
         if is_pinned or not is_kv2:
@@ -145,9 +149,11 @@ class VaultStore(Store, VersionedStore, LeasingStore, MultiTenantStore):
         return str(version) if version else None
 
     def leased_paths(self) -> set[str]:
+        """Return the paths whose reads have made a lease."""
         return set(self._leases.values())
 
     def revoke_leases(self) -> None:
+        """Make sure that those leases end, at the latest when the store is closed."""
         # The leases of a login need no request, since they end when `close` revokes its token.
         if isinstance(self.credentials, str):
             for lease_id in self._leases:
@@ -156,6 +162,7 @@ class VaultStore(Store, VersionedStore, LeasingStore, MultiTenantStore):
         self._leases.clear()
 
     def close(self) -> None:
+        """End the store's own login, unless a lease depends on it."""
         # A token with leases is left to expire. Revoking it would also revoke the credentials that were just read.
         if not self._leases:
             for token in self._tokens.results():
