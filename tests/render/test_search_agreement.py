@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import assume, given, reject, settings
+from hypothesis import HealthCheck, assume, given, reject, settings
 from hypothesis import strategies as st
 
 from keyturn.errors import InputError
@@ -46,20 +46,26 @@ def in_manifest_text(run, text):
     return run.text(f"apiVersion: v1\nkind: ConfigMap\ndata:\n  a: {json.dumps(text)}\n")
 
 
-@st.composite
-def nested_texts(draw):
-    placeholder = draw(placeholders)
-    if draw(st.booleans()):
-        name, text = draw(st.sampled_from(TEXTS))
-        # The key tells the format, in JSON as in a ConfigMap.
-        text = json.dumps({name: text.replace("{}", placeholder)})
-    else:
-        write, _ = IDIOMS[draw(st.sampled_from(sorted(IDIOMS)))]
-        text = write(placeholder)
-    for name in draw(st.lists(st.sampled_from(sorted(LAYERS)), max_size=3)):
-        write, _ = LAYERS[name]
-        text = write(text)
-    return text
+def under_key(name, text):
+    # The key tells the format, in JSON as in a ConfigMap.
+    return lambda placeholder: json.dumps({name: text.replace("{}", placeholder)})
+
+
+INNERMOST = {f"{name} {text}": under_key(name, text) for name, text in TEXTS} | {
+    name: write for name, (write, _) in IDIOMS.items()
+}
+INNERMOST |= {
+    "unpadded base64": lambda placeholder: b64(f"u{placeholder}").rstrip("="),
+    "URL-safe base64": lambda placeholder: b64(f"u:{placeholder}.").replace("/", "_").replace("+", "-"),
+    "unpadded URL-safe base64": lambda placeholder: (
+        b64(f"u:{placeholder}.").replace("/", "_").replace("+", "-").rstrip("=")
+    ),
+}
+# The fixed ones need every escape at once, and none, so that each format that has escapes uses them and each that has
+# none accepts a value.
+middles = st.one_of(st.sampled_from(["&<'\"\\$$: %é", "-"]), awkward)
+layers = st.lists(st.sampled_from(sorted(LAYERS)), max_size=3)
+renderers = st.sampled_from([in_config_map, in_secret, in_environment, in_manifest_text])
 
 
 def assert_found_and_hidden(password, rendered):
@@ -73,9 +79,14 @@ def assert_found_and_hidden(password, rendered):
     assert not search.found_in(scrubbed)
 
 
-@settings(max_examples=500)
-@given(nested_texts(), awkward, st.sampled_from([in_config_map, in_secret, in_environment, in_manifest_text]))
-def test_any_nesting_of_formats(text, middle, render):
+@pytest.mark.parametrize("innermost", INNERMOST)
+@settings(max_examples=20, suppress_health_check=[HealthCheck.filter_too_much, HealthCheck.too_slow])
+@given(placeholders, layers, middles, renderers)
+def test_any_nesting_of_formats(innermost, placeholder, layer_names, middle, render):
+    text = INNERMOST[innermost](placeholder)
+    for name in layer_names:
+        write, _ = LAYERS[name]
+        text = write(text)
     password = f"k9{middle}z4"
     try:
         rendered = render(Run(pw=password), text)
