@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from keyturn.errors import InputError, KeyturnError, Location
 from keyturn.kube.data import DATA_FIELDS
@@ -19,14 +19,16 @@ from keyturn.render import warnings
 from keyturn.render.formats.codecs import Base64
 from keyturn.render.formats.template import EncodedNode, FillContext, Reference, ReferenceNode, Template
 from keyturn.render.placeholders.annotations import PREFIX, AvpSettings, avp_settings
-from keyturn.render.placeholders.lookup import KeyNotStoredError, Resolved, ValueLookup
+from keyturn.render.placeholders.lookup import KeyNotStoredError, Resolved, ValueLookup, as_resolved
 from keyturn.render.placeholders.syntax import has_markup
 from keyturn.render.prefilter import may_have_holes
 from keyturn.render.provenance import with_origins
 from keyturn.render.sites import ScanError, Site, SiteScanner, field_value, placeholders
-from keyturn.render.token_fields import Slot, as_resolved, slot_of
 from keyturn.stores.store import Store
 from keyturn.values import Value
+
+if TYPE_CHECKING:
+    from keyturn.render.token_fields import Slot
 
 _ERRORS_SHOWN = 10
 _CHECKSUMS_SHOWN = 3
@@ -96,8 +98,11 @@ class Resolver:
             self._check_hashes(documents, {index: sites for index, (_, sites) in found.items()})
         return resolved
 
-    def values(self, tree: Any, location: Location) -> list[Slot]:
+    def values(self, tree: Any, location: Location) -> "list[Slot]":
         """Return the strings of a Helm values tree that hold placeholders, with their values. The tree is unchanged."""
+        # Only charts have values, so other runs need not load this.
+        from keyturn.render.token_fields import slot_of
+
         scanner = SiteScanner()
         try:
             sites = scanner.sites(tree, None)

@@ -18,7 +18,7 @@ from keyturn.kube.objects import FieldPath
 from keyturn.render.formats.finder import HoleFinder
 from keyturn.render.formats.place import FieldPlace
 from keyturn.render.formats.template import FillContext, Template
-from keyturn.render.placeholders.lookup import Resolved
+from keyturn.render.placeholders.lookup import Resolved, as_resolved
 from keyturn.render.placeholders.syntax import parse_placeholder
 from keyturn.render.sites import Site, write_field
 from keyturn.stores.store import FieldType
@@ -117,8 +117,3 @@ def _token_template(text: str, tokens: Mapping[str, Value], place: FieldPlace) -
 
 def _token_context(tokens: Mapping[str, Value]) -> FillContext:
     return FillContext(lambda token: as_resolved(tokens[str(token)]))
-
-
-def as_resolved(value: Value) -> Resolved:
-    """Return the value as a Resolved. One that came from no placeholder gets no name, origin or modifiers."""
-    return value if isinstance(value, Resolved) else Resolved(value.reveal())

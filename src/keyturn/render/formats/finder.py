@@ -5,7 +5,6 @@ from collections.abc import Collection
 from functools import cached_property
 
 from keyturn.render.formats.codecs import Base64
-from keyturn.render.formats.expansion import with_dollars_escaped
 from keyturn.render.formats.nesting import Nesting
 from keyturn.render.formats.place import FieldPlace
 from keyturn.render.formats.template import BLANK, EncodedNode, Hole, Reference, ReferenceNode, Template, blanked
@@ -14,7 +13,7 @@ from keyturn.render.placeholders.syntax import Span, find_placeholders, parse_pl
 
 # A text that is shorter has no room for an encoded placeholder or token.
 _SHORTEST_ENCODED = 6
-_BINARY = re.compile(r"[\x00-\x08\udc80-\udcff]")
+_BINARY = r"[\x00-\x08\udc80-\udcff]"
 
 
 class HoleFinder:
@@ -51,7 +50,7 @@ class HoleFinder:
         """Return the placeholders and tokens that are visible in the text, under no encoding, in order."""
         spans: list[Span] = []
         if self._inline:
-            spans += find_placeholders(text, self._generic and not _BINARY.search(text))
+            spans += find_placeholders(text, self._generic and not re.search(_BINARY, text))
         if self._tokens:
             spans += (Span(*match.span()) for match in self._tokens.finditer(blanked(text, spans)))
         return sorted(spans)
@@ -74,10 +73,14 @@ class HoleFinder:
         if not marks and (len(text) < _SHORTEST_ENCODED or not self.may_hold(text)):
             return []
         nesting.charge(text)
+        # Most placeholders are a whole field, and a run that has only those need not load the formats.
         if marks == [(0, len(text))]:
             holes = self.holes_at(text, marks)
-            return with_dollars_escaped(BLANK * len(text), holes, place) if place.expanded_by else holes
-        # Most placeholders are a whole field, and a run that has only those need not load the formats.
+            if not place.expanded_by:
+                return holes
+            from keyturn.render.formats.expansion import with_dollars_escaped
+
+            return with_dollars_escaped(BLANK * len(text), holes, place)
         from keyturn.render.formats.layers import find_holes
 
         return find_holes(self, text, marks, place, nesting)

@@ -130,6 +130,8 @@ def _base64(
 
 def _escaped_runs(masked: str) -> list[tuple[Escapes, int, int]]:
     """Return the stretches that show signs of an encoding, in order. Of two that start together, the longer leads."""
+    if "\\" not in masked and "&" not in masked and "%" not in masked:
+        return []
     kinds: list[tuple[Escapes, re.Pattern[str], str]] = [
         (JSON_STRING, _JSON_ESCAPED, r"\\u003[cC]"),
         (ENTITIES, _HTML_ESCAPED, r"&(?:amp;)*lt;"),

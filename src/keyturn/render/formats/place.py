@@ -44,8 +44,10 @@ class FieldPlace(NamedTuple):
     @property
     def extension(self) -> str:
         """The ending of the key in lower case, or "". An ending such as .tpl that marks a template is passed over."""
-        name = re.sub(r"\.(?:tpl|tmpl|template|j2)\Z", "", self.name.lower())
-        return name.rpartition(".")[2] if "." in name else ""
+        stem, dot, ending = self.name.lower().rpartition(".")
+        if dot and ending in ("tpl", "tmpl", "template", "j2"):
+            _, dot, ending = stem.rpartition(".")
+        return ending if dot else ""
 
 
 def place_of(body: Object, path: FieldPath) -> FieldPlace:

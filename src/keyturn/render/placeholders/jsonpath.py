@@ -18,16 +18,17 @@ _Step: TypeAlias = Callable[[Any, "_Work"], Iterator[Any]]
 _WORK_PER_CHARACTER = 20
 _SHORT_TEXT = 1000
 
+# These patterns are left for `re` to compile when they are first used, because most runs have no template.
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-_PART = re.compile(rf"\{{((?:{_QUOTED}|[^{{}}'\"])*+)\}}|[^{{]+")
+_PART = rf"\{{((?:{_QUOTED}|[^{{}}'\"])*+)\}}|[^{{]+"
 _NAME = r"(?:[^\s.,\[\]$@{}\\]|\\.)"
-_STEP = re.compile(
+_STEP = (
     rf"\s*(?:[$@]|(?P<descend>\.\.)(?P<below>{_NAME}*)|\.(?P<name>{_NAME}*)"
     rf"|\[\?\((?P<filter>(?:{_QUOTED}|[^)'\"])*+)\)\]|\[(?P<index>(?:{_QUOTED}|[^\]'\"])*+)\])\s*"
 )
-_COMPARISON = re.compile(r"([^!<>=]+)(==|!=|<=|<)(.+)")
+_COMPARISON = r"([^!<>=]+)(==|!=|<=|<)(.+)"
 _OPERATORS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le}
-_SLICE = re.compile(r"(-?\d{1,9})?:(-?\d{1,9})?(?::([1-9]\d{0,8})?)?")
+_SLICE = r"(-?\d{1,9})?:(-?\d{1,9})?(?::([1-9]\d{0,8})?)?"
 _INVALID = "the template is not valid JSONPath"
 _GO_ESCAPES = {ord(char): f"\\u{ord(char):04x}" for char in "<>&\u2028\u2029"}
 
@@ -133,11 +134,11 @@ def _select(steps: list[_Step], data: Any, work: _Work) -> list[Any]:
     return found
 
 
-def _matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+def _matches(pattern: str, text: str) -> Iterator[re.Match[str]]:
     """Yield matches that cover the whole text, one after the other, or raise ValueError."""
     index = 0
     while index < len(text):
-        if not (match := pattern.match(text, index)):
+        if not (match := re.compile(pattern).match(text, index)):
             raise ValueError(_INVALID)
         index = match.end()
         yield match
@@ -188,7 +189,7 @@ def _subscript(text: str) -> _Step:
         return _member(re.sub(r"\\(.)", r"\1", text[1:-1]))
     if re.fullmatch(r"-?\d{1,9}", text):
         part = slice(int(text), int(text) + 1 or None)
-    elif match := _SLICE.fullmatch(text):
+    elif match := re.fullmatch(_SLICE, text):
         part = slice(*(int(bound) if bound else None for bound in match.groups()))
     else:
         raise ValueError(_INVALID)
@@ -196,7 +197,7 @@ def _subscript(text: str) -> _Step:
 
 
 def _filter(condition: str) -> _Step:
-    match = _COMPARISON.fullmatch(condition)
+    match = re.fullmatch(_COMPARISON, condition)
     left = _steps(match[1] if match else condition)
     right = _operand(match[3].strip()) if match else None
 

@@ -48,6 +48,11 @@ class Resolved(Value):
         return other
 
 
+def as_resolved(value: Value) -> Resolved:
+    """Return the value as a Resolved. One that came from no placeholder gets no name, origin or modifiers."""
+    return value if isinstance(value, Resolved) else Resolved(value.reveal())
+
+
 class ValueLookup:
     """Looks up the placeholders of one run.
 

@@ -19,14 +19,15 @@ MALFORMED = "a placeholder is malformed; write <path:PATH#KEY> or <path:PATH#KEY
 # toYaml folds long lines at spaces, so line breaks may come wherever modifiers do.
 _MODIFIERS = r"[\s\\]*+\|(?:[^<>]|<(?!path:))*+"
 _INLINE = re.compile(rf"<(?:path:[^<>#|\r\n]++#[^<>|\r\n]++(?:{_MODIFIERS})?|literal:[^<>]*+)>")
+# The patterns for `<KEY>` are left for `re` to compile when they are first used, because most runs need none of them.
 # Any < may start this form, so without the bound each would scan on past all the others.
 _KEY_MODIFIERS = r"[\s\\]*+\|[^<>]*+(?:<(?!path:)[^<>]*+){0,32}"
-_GENERIC = re.compile(rf"{_INLINE.pattern}|<(?P<key>[^<>|\r\n]++)(?:\|[^<>\n]*+|(?P<folded>{_KEY_MODIFIERS}))?>")
-_FOLDED = re.compile(rf"[\s\\]*\|[\s\\]*(?:{'|'.join(NAMES)})\b")
+_GENERIC = rf"{_INLINE.pattern}|<(?P<key>[^<>|\r\n]++)(?:\|[^<>\n]*+|(?P<folded>{_KEY_MODIFIERS}))?>"
+_FOLDED = rf"[\s\\]*\|[\s\\]*(?:{'|'.join(NAMES)})\b"
 # Tags, declarations, comparisons and redirections also stand between angle brackets.
-_NOT_A_KEY = re.compile(r"""\A[/?!%#-]|/\Z|["'=&;$(){}\x00-\x08\udc80-\udcff]|://|\A\Z""")
-_END_TAG = re.compile(r"</([^<>\s]+)\s*>")
-_START_TAG = re.compile(r"<([^<>\s/|]+)(?:\s[^<>|]*+)?(?<!/)>")
+_NOT_A_KEY = r"""\A[/?!%#-]|/\Z|["'=&;$(){}\x00-\x08\udc80-\udcff]|://|\A\Z"""
+_END_TAG = r"</([^<>\s]+)\s*>"
+_START_TAG = r"<([^<>\s/|]+)(?:\s[^<>|]*+)?(?<!/)>"
 _KEYLESS = re.compile(r"<path:([^<>#|\r\n]+)>")
 
 
@@ -61,12 +62,12 @@ def find_placeholders(text: str, generic: bool) -> Iterator[Span]:
     """
     if "<" not in text:
         return
-    ends = Counter(_END_TAG.findall(text) if generic else ())
-    starts = Counter(_START_TAG.findall(text)) if ends else Counter()
-    for match in (_GENERIC if generic else _INLINE).finditer(text):
+    ends = Counter(re.findall(_END_TAG, text) if generic else ())
+    starts = Counter(re.findall(_START_TAG, text)) if ends else Counter()
+    for match in re.finditer(_GENERIC if generic else _INLINE, text):
         if generic and match["key"] is not None:
             key = match["key"].strip()
-            if _NOT_A_KEY.search(key) or (match["folded"] and not _FOLDED.match(match["folded"])):
+            if re.search(_NOT_A_KEY, key) or (match["folded"] and not re.match(_FOLDED, match["folded"])):
                 continue
             is_element = ends and key in ends and match[0] == f"<{key}>"
             if is_element:
@@ -81,7 +82,7 @@ def find_placeholders(text: str, generic: bool) -> Iterator[Span]:
 
 def has_markup(text: str) -> bool:
     """Whether the text has an end tag, and so is probably XML or HTML."""
-    return _END_TAG.search(text) is not None
+    return re.search(_END_TAG, text) is not None
 
 
 def parse_placeholder(written: str) -> Placeholder | LiteralText:

@@ -29,7 +29,7 @@ from keyturn.render.inputs.helm.verify import (
 _ENCODED = re.compile(r"[A-Za-z0-9+/=\n]+|(?:-----BEGIN [A-Z ]+-----[A-Za-z0-9+/=\s]+-----END [A-Z ]+-----\s*)+")
 
 
-class ProbeResult(NamedTuple):
+class ChartProbe(NamedTuple):
     """A render that is right once its tokens are filled in."""
 
     output: HelmOutput
@@ -41,7 +41,7 @@ class ProbeResult(NamedTuple):
 
 def probe_chart(
     helm: Helm, must_hold: Callable[[StoredValue, HelmOutput], bool], warn: Callable[[str], None]
-) -> ProbeResult:
+) -> ChartProbe:
     """Render until every value is intact or held back as a token. Raises InputError if no render achieves this.
 
     `must_hold` is given a stored value and the probe, and says whether to hold the value back even if it is intact.
@@ -60,7 +60,7 @@ def probe_chart(
         if not may_be_repaired:
             raise helm.error_for(real)
     if isinstance(real, HelmOutput) and not tokens:
-        return ProbeResult(real, {}, {})
+        return ChartProbe(real, {}, {})
     probe = probes[0]
     if isinstance(probe, RenderFailure):
         tokens, probe = _probe_without_decoded(helm, tokens, harmless, real)
@@ -94,7 +94,7 @@ def probe_chart(
     check_keys(output, keyed)
     for warning in check_altered(reference, output, tokens):
         warn(warning)
-    return ProbeResult(restore_quotes(helm, output, _only(tokens, held)), _only(tokens, held), places)
+    return ChartProbe(restore_quotes(helm, output, _only(tokens, held)), _only(tokens, held), places)
 
 
 def _hold_back(

@@ -18,7 +18,7 @@ from keyturn.render.inputs.helm.chart import open_chart
 from keyturn.render.inputs.helm.edits import check_decoded
 from keyturn.render.inputs.helm.options import HelmOptions
 from keyturn.render.inputs.helm.output import FieldRef, HelmObjectId, HelmOutput
-from keyturn.render.inputs.helm.probe import ProbeResult, probe_chart
+from keyturn.render.inputs.helm.probe import ChartProbe, probe_chart
 from keyturn.render.inputs.helm.program import Helm, RenderFailure
 from keyturn.render.inputs.helm.tokens import find_token_prefixes, token_prefixes
 from keyturn.render.inputs.helm.values import StoredValue, read_values
@@ -88,7 +88,7 @@ def _render_unresolved(helm: Helm) -> HelmOutput:
 
 
 def _finish(
-    helm: Helm, probed: ProbeResult, resolver: Resolver, used: Mapping[FieldRef, list[StoredValue]]
+    helm: Helm, probed: ChartProbe, resolver: Resolver, used: Mapping[FieldRef, list[StoredValue]]
 ) -> HelmOutput:
     """Fill in the remaining tokens and placeholders, and record in each object which paths its values came from."""
     output, tokens = probed.output, values_by_token(probed.tokens)
@@ -155,7 +155,7 @@ def _without_comments(document: Document, prefixes: Mapping[bytes, StoredValue])
     return replace(document, source=None) if has_token else document
 
 
-def _values_by_field(helm: Helm, probed: ProbeResult) -> dict[FieldRef, list[StoredValue]]:
+def _values_by_field(helm: Helm, probed: ChartProbe) -> dict[FieldRef, list[StoredValue]]:
     """Return the values that went into each field.
 
     A plain value had no token to show this, so the output is searched for the value itself.

@@ -13,7 +13,7 @@ from keyturn.kube.metadata import annotations
 from keyturn.manifests.document import Document
 from keyturn.render import warnings
 from keyturn.render.inputs.helm.output import FieldRef, HelmOutput
-from keyturn.render.inputs.helm.probe import ProbeResult
+from keyturn.render.inputs.helm.probe import ChartProbe
 from keyturn.render.inputs.helm.program import Helm, RenderFailure
 from keyturn.render.inputs.helm.tokens import PREFIX_LENGTH, anonymous_tokens
 from keyturn.render.inputs.helm.varying import find_varying
@@ -22,7 +22,7 @@ _LASTING_HOOKS = {"pre-install", "post-install", "pre-upgrade", "post-upgrade"}
 
 
 def for_delivery(
-    helm: Helm, probed: ProbeResult, output: HelmOutput, used: Collection[FieldRef], warn: Callable[[str], None]
+    helm: Helm, probed: ChartProbe, output: HelmOutput, used: Collection[FieldRef], warn: Callable[[str], None]
 ) -> HelmOutput:
     """Return the output without its passing hooks, and with the keys marked that differ at each render.
 
@@ -44,7 +44,7 @@ def for_delivery(
     return HelmOutput(documents)
 
 
-def _refuse_stored_names(helm: Helm, probed: ProbeResult, output: HelmOutput) -> None:
+def _refuse_stored_names(helm: Helm, probed: ChartProbe, output: HelmOutput) -> None:
     """Refuse a chart that puts a stored value in a name.
 
     A name may hold the same word by chance, so a render with a token has to show that it depends on the value.

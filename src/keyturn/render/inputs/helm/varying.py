@@ -19,7 +19,7 @@ from keyturn.manifests import files
 from keyturn.manifests.document import Varying
 from keyturn.manifests.stream import read_sources
 from keyturn.render.inputs.helm.output import FieldRef, HelmOutput, replacer, with_base64_decoded
-from keyturn.render.inputs.helm.probe import ProbeResult
+from keyturn.render.inputs.helm.probe import ChartProbe
 from keyturn.render.inputs.helm.program import Helm, RenderFailure
 from keyturn.render.inputs.helm.repair import BCRYPT, BCRYPT_ERROR, EXTRA_LENGTH, is_hash_of
 from keyturn.render.inputs.helm.tokens import tokens_for
@@ -37,7 +37,7 @@ _DAY = 86400
 
 
 def find_varying(
-    helm: Helm, probed: ProbeResult, output: HelmOutput, used: Collection[FieldRef]
+    helm: Helm, probed: ChartProbe, output: HelmOutput, used: Collection[FieldRef]
 ) -> dict[FieldRef, Varying]:
     """Return the keys of Secrets and ConfigMaps that differ at each render, each with the way to treat it.
 
@@ -74,7 +74,7 @@ def _data_fields(ref: FieldRef) -> tuple[str, ...]:
     return DATA_FIELDS.get(ref.object_id.kind, ())
 
 
-def _two_renders(helm: Helm, probed: ProbeResult) -> list[HelmOutput]:
+def _two_renders(helm: Helm, probed: ChartProbe) -> list[HelmOutput]:
     """Return two renders with the same values, which differ only in what the chart makes up."""
     # A repaired output is no longer as Helm printed it.
     outcomes = helm.render_each([probed.tokens] * 2) if probed.tokens else [probed.output, helm.render({})]

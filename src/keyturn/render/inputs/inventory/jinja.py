@@ -178,21 +178,25 @@ class AnsibleEnvironment(SandboxedEnvironment):
         return self._lexer
 
     def getattr(self, obj: Any, attribute: str) -> Any:
+        """Look up `obj.attribute`, and render only that part of a lazy variable."""
         part = obj.part(attribute) if isinstance(obj, LazyValue) else None
         return super().getattr(_force(obj), attribute) if part is None else part
 
     def getitem(self, obj: Any, argument: Any) -> Any:
+        """Look up `obj[argument]`, and render only that part of a lazy variable."""
         if isinstance(argument, AnsibleUndefined):
             argument._fail_with_undefined_error()
         part = obj.part(argument) if isinstance(obj, LazyValue) else None
         return super().getitem(_force(obj), argument) if part is None else part
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        """Apply the sandbox's rules. Raises UnsupportedError for a method that would change a variable."""
         if isinstance(obj, SharedDict | SharedList) and modifies_known_mutable(obj, attr):
             raise UnsupportedError(f"{attr}() would change an inventory variable; work on a copy()")
         return super().is_safe_attribute(obj, attr, value)
 
     def unsafe_undefined(self, obj: Any, attribute: str) -> NoReturn:
+        """Raise UnsupportedError, where Jinja would return an undefined value that `default` could hide."""
         raise UnsupportedError("the template reaches outside its sandbox")
 
 
