@@ -1,36 +1,14 @@
 """An API server that is away is waited for until --timeout, and not seeing a rollout is never its failure."""
 
-import itertools
 import json
 import time
 
 import pytest
 
 from tests.support.manifests import by_env, by_mount, decoded, workload
-from tests.support.proxy import RESET, STALL, FaultyProxy
+from tests.support.proxy import RESET, STALL, FaultyProxy, Outage
 
 UNAVAILABLE, FORBIDDEN, EXPIRED = ((status, {}, {}) for status in (503, 403, 401))
-
-
-class Outage:
-    """A proxy's fault that begins after the first call that `is_last_call` accepts.
-
-    Each of `phases` is a fault and the seconds for which it lasts.
-    """
-
-    def __init__(self, is_last_call, *phases):
-        self._is_last_call, self._phases = is_last_call, phases
-        self._is_due = False
-        self.began = None
-
-    def __call__(self, method, path, body):
-        if not self._is_due:
-            self._is_due = self._is_last_call(method, path)
-            return None
-        self.began = self.began or time.monotonic()
-        ends = itertools.accumulate((seconds for _, seconds in self._phases), initial=self.began)
-        now = time.monotonic()
-        return next((fault for (fault, _), end in zip(self._phases, [*ends][1:], strict=True) if now < end), None)
 
 
 def restart(method, path):

@@ -7,6 +7,7 @@ import socket
 import ssl
 import struct
 import threading
+import time
 from contextlib import closing, suppress
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -129,6 +130,27 @@ class Proxy:
         self._closed.set()
         self._server.shutdown()
         self._server.server_close()
+
+
+class Outage:
+    """A proxy's fault that begins after the first call that `is_last_call` accepts.
+
+    Each of `phases` is a fault and the seconds for which it lasts.
+    """
+
+    def __init__(self, is_last_call, *phases):
+        self._is_last_call, self._phases = is_last_call, phases
+        self._is_due = False
+        self.began = None
+
+    def __call__(self, method, path, body):
+        if not self._is_due:
+            self._is_due = self._is_last_call(method, path)
+            return None
+        self.began = self.began or time.monotonic()
+        ends = itertools.accumulate((seconds for _, seconds in self._phases), initial=self.began)
+        now = time.monotonic()
+        return next((fault for (fault, _), end in zip(self._phases, [*ends][1:], strict=True) if now < end), None)
 
 
 class FaultyProxy(Proxy):

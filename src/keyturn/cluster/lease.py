@@ -84,6 +84,21 @@ class LeaseLock:
                     except ServiceError as error:
                         log.warning("the lease was not renewed: %s", error)
 
+    async def regain(self) -> bool:
+        """After `keep` has returned, wait for the API server, and take the lease again if nobody else has had it.
+
+        Returns False if another process has, since it may then have changed anything.
+        """
+        while True:
+            with suppress(ServiceError, TimeoutError):
+                async with asyncio.timeout(self._seconds / 2):
+                    lease = await self._read()
+                    if _holder(lease or {}) != self.identity:
+                        return False
+                    if await self._claim(lease) and self.is_held():
+                        return True
+            await asyncio.sleep(self._pause)
+
     async def release(self) -> None:
         """Give the lease up, so that the next leader need not wait for it to expire. All work must have stopped."""
         if not self.is_held():

@@ -230,7 +230,7 @@ class Transport:
         method, url, data, headers = request
         async with self.slots:
             if method != "GET" and not self.may_write():
-                raise ServiceError("this controller no longer holds the lease")
+                raise ServiceError("this process does not hold its lease, and so may not write")
             started = time.monotonic()
             options = self.request_options(credential, headers)
             async with self.session.request(method, url, data=data, allow_redirects=False, **options) as response:

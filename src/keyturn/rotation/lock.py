@@ -19,10 +19,17 @@ _WAIT_SECONDS = _LEASE_SECONDS + 8
 _ANNOUNCE_SECONDS = 2
 
 
-async def with_lock(client: Client, secret: Ref, progress: Progress, work: Callable[[Client], Awaitable[None]]) -> None:
+async def with_lock(
+    client: Client,
+    secret: Ref,
+    progress: Progress,
+    work: Callable[[Client], Awaitable[None]],
+    may_lapse: Callable[[], bool],
+) -> None:
     """Run `work` with a client that writes only while the lock is held.
 
-    Raises RotationStopped if another run keeps the lock, or if the lock is lost, which cancels the work.
+    Raises RotationStopped if another run keeps the lock, or if the lock is lost, which cancels the work. The lock
+    runs out while the API server is away. If `may_lapse` holds then, it is lost only if another run takes it.
     """
     async with AsyncExitStack() as stack:
         renewing, guarded = [await stack.enter_async_context(client.sibling()) for _ in range(2)]
@@ -33,8 +40,14 @@ async def with_lock(client: Client, secret: Ref, progress: Progress, work: Calla
         except TimeoutError:
             raise lease.failure or RotationStopped(f"another rotation of {secret.qualified} is running") from None
         stack.push_async_callback(lease.release)
-        if not await race(work(guarded), lease.keep()):
+        if not await race(work(guarded), _keep(lease, may_lapse)):
             raise RotationStopped(f"this run lost its lock on {secret.qualified}, and stopped")
+
+
+async def _keep(lease: LeaseLock, may_lapse: Callable[[], bool]) -> None:
+    await lease.keep()
+    while may_lapse() and await lease.regain():
+        await lease.keep()
 
 
 async def _announce_wait(lease: LeaseLock, progress: Progress) -> None:

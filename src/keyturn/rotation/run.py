@@ -1,6 +1,7 @@
 """Carrying out a rotation: doing the step that the journal names, and saving the journal, until no step is left."""
 
 from keyturn.cluster.client import Client
+from keyturn.cluster.deadline import Deadline
 from keyturn.delivery import Progress
 from keyturn.errors import KeyturnError
 from keyturn.live import read_object
@@ -14,6 +15,8 @@ from keyturn.rotation.rollback import Rollback
 from keyturn.rotation.secret import unmark_rotating, values_of
 from keyturn.rotation.steps import Direction, RollbackNeeded
 
+_STEPS_WITH_HOOKS = (RotationStep.ISSUE, RotationStep.ACTIVATE, RotationStep.REVOKE)
+
 
 async def rotate(client: Client, plan: RotationPlan, progress: Progress) -> RotationOutcome:
     """Carry out a plan that has no refusals.
@@ -23,12 +26,23 @@ async def rotate(client: Client, plan: RotationPlan, progress: Progress) -> Rota
     if not plan.has_work:
         return RotationOutcome(plan, RotationEnd.UNCHANGED)
     outcome = RotationOutcome(plan)
+    timeout = plan.request.options.timeout
+    deadline = Deadline(timeout, client.timings, lambda text: progress(None, text), for_each_call=True)
+
+    async def work(writer: Client) -> None:
+        with deadline:
+            await _run(writer, outcome, progress)
+
+    def may_lose_lock_for_now() -> bool:
+        # Writes to the cluster wait for the lock to come back, but a hook that is running would not.
+        return deadline.is_calling or plan.journal.state.step not in _STEPS_WITH_HOOKS
+
     try:
         if plan.request.owner:
             # The controller has its own election, and the journal's version stops it if a command runs beside it.
-            await _run(client, outcome, progress)
+            await work(client)
         else:
-            await with_lock(client, plan.request.secret, progress, lambda locked: _run(locked, outcome, progress))
+            await with_lock(client, plan.request.secret, progress, work, may_lose_lock_for_now)
     except KeyturnError as error:
         if not outcome.began and not isinstance(error, RotationStopped):
             raise

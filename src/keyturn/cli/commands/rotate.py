@@ -148,7 +148,7 @@ def rotate(
             strict=strict,
             abort=steps.abort,
         )
-        plan = session.run(rotation.plan_rotation(session.client, request))
+        plan = session.run_within(request.options.timeout, rotation.plan_rotation(session.client, request))
         is_refused = bool(plan.delivery.refusals)
         asks = plan.has_work and not (yes or is_refused or dry_run)
         if output == "text" or asks:
