@@ -6,12 +6,17 @@ BIN := $(VENV)/bin
 PIP := -m pip --disable-pip-version-check --quiet
 TESTBED := $(BIN)/python -m testbed run --
 
-.PHONY: test lint demo demo-cluster bench lock
+.PHONY: test soak lint demo demo-cluster bench lock
 
 # Cluster tests mostly wait, so more workers than cores pay off.
 test: lint
 	$(BIN)/python -m testbed.debian
 	$(TESTBED) pytest --numprocesses=$(WORKERS) --dist=worksteal $(ARGS)
+
+# A random history of edits, once with the controller and once without. It takes an hour or more.
+STEPS ?= 1000
+soak: $(VENV)/dev-installed
+	SOAK_STEPS=$(STEPS) $(TESTBED) pytest --numprocesses=2 -rP tests/soak
 
 lint: $(VENV)/dev-installed
 	$(BIN)/ruff check

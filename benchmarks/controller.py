@@ -13,7 +13,7 @@ from benchmarks.harness import Row, within
 from benchmarks.latency import WATCH
 from tests.support.cluster import Cluster
 from tests.support.command import Keyturn
-from tests.support.controller import Controller, ledger
+from tests.support.controller import Controller, has_pending, histories
 from tests.support.manifests import by_env, by_mount, secret, workload
 from tests.support.waiting import eventually
 
@@ -83,7 +83,7 @@ def _memory(bench):
         _each(make, range(6000))
         cluster.apply(*(workload(f"w{n}", by_env(f"s{n}"), on_change="auto", replicas=0) for n in range(15)))
         running = start()
-        eventually(lambda: len(ledger(cluster)) == 15)
+        eventually(lambda: len(histories(cluster)) == 15)
         status = Path(f"/proc/{running.process.pid}/status").read_text()
         peak = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
     return Row("controller, 6,000 Secrets of 200 MB in all", f"{peak:.0f} MB resident at most", "100 MB", peak < 100)
@@ -94,7 +94,7 @@ def _latency(bench):
         cluster.apply(secret("db", {"password": "first"}), workload("web", by_mount(), on_change="refresh"))
         cluster.wait_ready("deployment/web")
         running = start()
-        eventually(lambda: ledger(cluster))
+        eventually(lambda: histories(cluster))
         watch = ["kubectl", "--kubeconfig", cluster.kubeconfig, "exec", "deployment/web", "--", "sh", "-c", WATCH]
         times = []
         with subprocess.Popen(watch, stdout=subprocess.PIPE, text=True) as watcher:
@@ -130,13 +130,13 @@ def _burst(bench, count):
             cluster.apply(workload(app, pod, on_change="refresh"))
         cluster.wait_ready(*(f"deployment/{app}" for app in apps), timeout=300)
         running = start()
-        eventually(lambda: len(ledger(cluster)) == count, 300, 0.5)
+        eventually(lambda: len(histories(cluster)) == count, 300, 0.5)
         calls, cpu = (running.metric(name) for name in ("keyturn_api_requests_total", "process_cpu_seconds_total"))
         started = time.perf_counter()
         _each(lambda name: _change(cluster, name, "new"), names)
         eventually(lambda: running.metric("keyturn_changes_total") >= count, 300, 0.5)
         eventually(lambda: running.metric("keyturn_stale_containers") == 0, 300, 0.5)
-        eventually(lambda: not any('"pending"' in text for text in ledger(cluster).values()), 300, 0.5)
+        eventually(lambda: not has_pending(cluster), 300, 0.5)
         seconds = time.perf_counter() - started
         calls = running.metric("keyturn_api_requests_total") - calls
         cpu = running.metric("process_cpu_seconds_total") - cpu

@@ -26,12 +26,19 @@ class Api:
 
     def request(self, method: str, path: str, json: Any = None, headers: Mapping[str, str] | None = None) -> Any:
         """The decoded answer (None if it is not JSON). Raises ApiError on an error status."""
+        content, is_json = self._send(method, path, json, headers)
+        return loads(content) if content and is_json else None
+
+    def text(self, path: str) -> str:
+        """The answer to a GET that is plain text, such as a Pod's log."""
+        return self._send("GET", path, None, None)[0].decode()
+
+    def _send(self, method: str, path: str, json: Any, headers: Mapping[str, str] | None) -> tuple[bytes, bool]:
         body = None if json is None else dumps(json).encode()
         request = Request(self._address + path, body, {**self._headers, **(headers or {})}, method=method)
         try:
             with self._opener.open(request, timeout=60) as response:
-                content = response.read()
-                return loads(content) if content and response.headers.get_content_subtype() == "json" else None
+                return response.read(), response.headers.get_content_subtype() == "json"
         except HTTPError as error:
             with error:
                 detail = error.read().decode(errors="replace")

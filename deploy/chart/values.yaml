@@ -25,6 +25,8 @@ scope:
 # Restart or refresh the workloads that opt in, when a Secret or ConfigMap changes.
 reload:
   enabled: true
+  # Keep the history of all that Pods read, whether or not they opted in, for sure verdicts and metrics.
+  observe: true
   # Patch Pods, so that files change at once. Otherwise they change at the kubelet's pace.
   patchPods: true
   # Evict the Pods that a template edit does not replace.

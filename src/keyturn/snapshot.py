@@ -11,9 +11,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from keyturn.consumers import Catalog, ReloaderSettings, named_objects
-from keyturn.history import Change, NamespaceState
+from keyturn.history import Histories, NamespaceState, Timelines
 from keyturn.kube.kinds import Workload
 from keyturn.kube.live_object import LiveObject
+from keyturn.kube.metadata import TimeRange
 from keyturn.kube.objects import Object
 from keyturn.kube.refs import KeyRef, Ref
 
@@ -35,6 +36,8 @@ class ProbeResult(NamedTuple):
     has_value: bool | None
     # Why the look failed, if it did.
     failure: str = ""
+    # What it showed that leaves a doubt, although nothing is known to be wrong.
+    remark: str = ""
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,10 +47,12 @@ class ClusterSnapshot:
     # None for an object that does not exist. An object that is left out was not read.
     objects: Mapping[Ref, LiveObject | None]
     workloads: Sequence[Workload]
-    # A time that the server's clock had reached. None where files stand for the cluster.
-    now: float | None
+    # When it was read, on the server's clock. None where files stand for the cluster.
+    now: TimeRange | None
     # By namespace.
     states: Mapping[str, NamespaceState] = field(default_factory=dict)
+    # The timelines of the objects for which more is known than they and the states show.
+    histories: Histories = field(default_factory=dict)
     probes: Mapping[ReadId, ProbeResult] = field(default_factory=dict)
     # The names under which Reloader's annotations are read.
     reloader: ReloaderSettings = field(default_factory=ReloaderSettings)
@@ -63,10 +68,20 @@ class ClusterSnapshot:
         """Return what Keyturn keeps for a namespace, which may be nothing."""
         return self.states.get(namespace) or NamespaceState()
 
-    def history(self, ref: Ref) -> dict[str, Change]:
-        """Return the last change of each key of an object. Files have no history, and nor has a missing object."""
-        live = self.objects.get(ref)
-        return self.state(ref.namespace).changes(live, self.now) if live and self.now is not None else {}
+    def history(self, ref: Ref) -> Timelines:
+        """Return the timeline of each key that an object has or had. Files have none, nor has an object not read."""
+        if ref in self.histories:
+            return self.histories[ref]
+        if self.now is None or ref not in self.objects:
+            return {}
+        if ref not in self._timelines:
+            state = self.state(ref.namespace)
+            self._timelines[ref] = state.timelines(ref, self.objects[ref], self.now, self.pods_reading(ref))
+        return self._timelines[ref]
+
+    def pods_reading(self, ref: Ref) -> list[Object]:
+        """Return the Pods of the workloads that refer to an object."""
+        return self._pods_by_object.get(ref, [])
 
     def sources(self, workload: Workload) -> set[Ref]:
         """Return every object that a workload reads: those that its Pods refer to, and those that it names."""
@@ -86,6 +101,18 @@ class ClusterSnapshot:
         """Return the workloads that read any of these objects."""
         wanted = refs if isinstance(refs, Set) else set(refs)
         return [workload for workload in self.workloads if any(ref in wanted for ref in self.sources(workload))]
+
+    @cached_property
+    def _timelines(self) -> dict[Ref, Timelines]:
+        return {}
+
+    @cached_property
+    def _pods_by_object(self) -> dict[Ref, list[Object]]:
+        found: dict[Ref, list[Object]] = defaultdict(list)
+        for workload in self.workloads:
+            for ref in workload.references:
+                found[ref] += workload.pods
+        return found
 
     @cached_property
     def _named(self) -> dict[Ref, set[Ref]]:

@@ -22,8 +22,6 @@ class Timings(NamedTuple):
     # How long a canary that rereads its files must stay ready, and for how long it may be unready meanwhile.
     canary_steady: float = 5
     canary_unready: float = 30
-    # A Pod made this close to a change may have come before it or after it, so the controller looks for evidence.
-    same_moment: float = 2
     # How long a call may go unanswered before the API server counts as away. Past a deadline, no call gets longer.
     silence: float = 5
     # How long an API server that has just started may deny every call, until it has read its roles.

@@ -11,6 +11,7 @@ from testbed.api import ApiError
 from testbed.node import ADDRESS
 from tests.chart.release import POLICIES, define_argo, own_scope
 from tests.chart.routing import forwarding, routed
+from tests.support.controller import histories
 from tests.support.manifests import by_env, by_mount, decoded, secret, workload
 from tests.support.syncs import CRD, define
 
@@ -86,7 +87,7 @@ def test_cluster_wide_it_restarts_refreshes_and_copies(node, on_node, new_releas
     )
     release.wait_ready("controller")
     node.wait_ready("deploy/env", "deploy/files", "deploy/other")
-    release.eventually(lambda: "keyturn.dev/keys" in node.get("secret", "db")["metadata"]["annotations"])
+    release.eventually(lambda: "secret/db" in histories(node))
     staying = uids(node.pods("files") + node.pods("other"))
     path = node.pods("files")[0]["spec"]["containers"][0]["volumeMounts"][0]["mountPath"] + "/password"
 

@@ -2,6 +2,7 @@
 
 from tests.chart.release import POLICIES, define_argo, own_scope
 from tests.support.manifests import by_env, config_map, container, secret, workload
+from tests.support.syncs import create
 from tests.support.waiting import eventually
 
 NO_PODS = {"controller": {"replicas": 0}}
@@ -53,10 +54,11 @@ def test_patches_are_confined_to_keyturns_annotations(cluster, new_release):
     containers = cluster.get("pod", "pod")["spec"]["containers"]
     assert is_confined(release, "PATCH", pod, {"spec": {"containers": [containers[0] | {"image": "other:1"}]}})
     assert is_confined(release, "PATCH", workloads[0], {"spec": {"replicas": 0}})
-    for path in (f"{core}/secrets/db", f"{core}/configmaps/db"):
-        assert release.refusal("PATCH", path, {"metadata": {"annotations": {"keyturn.dev/keys": "1"}}}) == ""
-        for patch in ({"data": {"a": "Yw=="}}, {"data": None}, {"immutable": True}):
-            assert is_confined(release, "PATCH", path, patch), (path, patch)
+    for patch in ({"data": {"a": "Yw=="}}, {"data": None}, {"immutable": True}):
+        assert is_confined(release, "PATCH", f"{core}/secrets/db", patch), patch
+    assert not release.may("patch", "configmaps", cluster.namespace)
+    create(cluster, secret("keyturn-history-1", {}))
+    assert release.refusal("PATCH", f"{core}/secrets/keyturn-history-1", {"data": {"a": "Yw=="}}) == ""
 
     key = secret("keyturn-fingerprint-key", {"key": "k"})
     token = secret("keyturn-fingerprint-key", {}, type="kubernetes.io/service-account-token")

@@ -2,10 +2,9 @@
 
 import copy
 import json
-from datetime import datetime
 
 from tests.delivery.conftest import Site
-from tests.support.controller import ledger
+from tests.support.controller import has_pending, stored_entries, wait_until_seen
 from tests.support.manifests import by_env, secret
 from tests.support.waiting import eventually
 
@@ -50,25 +49,17 @@ class Shop(Site):
                 found[body["metadata"]["name"]] = json.loads(stamp)["serial"]
         return found
 
-    def ledger(self):
-        return ledger(self.cluster)
-
     def wait_tracked(self, *names):
+        """Until the controller has saved the present version of these Secrets."""
         __tracebackhide__ = True
-        eventually(lambda: {name if "." in name else f"secret.{name}" for name in names} <= self.ledger().keys())
+        wait_until_seen(self.cluster, *(f"secret/{name}" for name in names))
 
     def wait_closed(self, running, name="db", changes=1):
-        """Until the controller has found so many changes of the Secret, and owes nothing to anyone."""
+        """Until the controller has found so many changes of the Secret, and has nothing left to deliver."""
         __tracebackhide__ = True
-        found = eventually(lambda: running.logs("changed", object=f"secret/{name}")[changes - 1 :])[0]
-        found_at = datetime.fromisoformat(found["time"]).timestamp()
-
-        def is_closed():
-            entries = self.ledger()
-            is_later = json.loads(entries.get(f"secret.{name}", "{}")).get("seen", 0) > found_at
-            return is_later and not any('"pending"' in text for text in entries.values())
-
-        eventually(is_closed, 150, describe=self.ledger)
+        eventually(lambda: running.logs("changed", object=f"secret/{name}")[changes - 1 :])
+        self.wait_tracked(name)
+        eventually(lambda: not has_pending(self.cluster), 150, describe=lambda: stored_entries(self.cluster))
 
     def let_through(self, app):
         def stamped():

@@ -22,10 +22,10 @@ from testbed.ports import reserved_port
 from testbed.processes import Servers
 from testbed.state import State
 from tests.controller.shop import slow_when_stamped
-from tests.support.controller import ledger
+from tests.support.controller import has_pending
 from tests.support.manifests import by_env, secret, workload
 from tests.support.proxy import LOSE_ANSWER, RESET, FaultyProxy
-from tests.support.syncs import create, patch
+from tests.support.syncs import patch
 from tests.support.waiting import eventually
 
 MERGE = {"Content-Type": "application/merge-patch+json"}
@@ -170,7 +170,7 @@ def test_a_real_restart_of_the_api_server(own_server, controller):
 
     flags = ("--leader-elect", "--lease-duration=6s", "--fold=0")
     running = controller(*flags, namespaces=["shop"], kubeconfig=own_server.state.kubeconfig)
-    eventually(lambda: json.dumps(api.request("GET", f"{core}/secrets")).count('"keyturn.dev/keys"') == 2)
+    eventually(lambda: json.dumps(api.request("GET", f"{core}/secrets")).count('"history.secret.') == 2)
     rotate("before")
     eventually(restarts)
     own_server.kill("kube-apiserver")
@@ -214,29 +214,21 @@ def test_an_owner_that_rewrites_the_secret_whole_is_not_fought(shop, controller)
     assert shop.cluster.get("secret", "db")["metadata"]["resourceVersion"] == version
     assert shop.restarts() == {"web": 1}
 
-    # Losing the key is no change, even if the Secret goes with it and comes back.
-    reads = running.metric("keyturn_reconciles_total", reconciler="workloads")
+
+def test_losing_the_state_is_no_change_even_if_the_secret_goes_with_it_and_comes_back(shop, controller):
+    shop.deploy(workload("web", by_env(), on_change="auto"))
+    running = controller("--fold=0")
+    shop.wait_tracked("db")
+
     shop.cluster.kubectl("delete", "secret", "--all")
-    eventually(
-        lambda: (
-            shop.cluster.list("secret") or running.metric("keyturn_reconciles_total", reconciler="workloads") > reads
-        )
-    )
-    time.sleep(0.5)
-    shop.cluster.apply(secret("db", {"password": "new", "user": "app"}))
-    eventually(lambda: "password" in shop.ledger().get("secret.db", ""))
-    assert len(running.logs("changed")) == 1
+    shop.wait_tracked("db")
+    shop.cluster.apply(secret("db", {"password": "old", "user": "app"}))
+    shop.wait_tracked("db")
+    eventually(lambda: not has_pending(shop.cluster))
 
-
-def test_a_full_key_secret_loses_no_change(cluster, controller):
-    filler = {f"secret.filler-{number:04}": "x" * 414 for number in range(2000)}
-    create(cluster, secret("keyturn-fingerprint-key", {"key": secrets.token_hex(16), **filler}))
-    create(cluster, secret("db", {"password": "old"}), workload("web", by_env(), on_change="auto", replicas=0))
-    running = controller()
-    running.wait_for("is full")
-    patch(cluster, "secret", "db", {"stringData": {"password": "new"}})
-    assert running.wait_for("changed")["keys"] == ["password"]
-    assert ledger(cluster) == filler and not running.logs(level="error")
+    assert not running.logs("changed")
+    assert shop.restarts() == {}
+    assert shop.verdicts() == {"web": {"current"}}
 
 
 def test_memory_does_not_grow_with_secrets_that_nobody_reads(cluster, controller):

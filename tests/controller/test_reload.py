@@ -3,12 +3,11 @@
 import base64
 import json
 import signal
-import time
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from tests.controller.shop import annotated, slow_when_stamped
-from tests.support.controller import ledger
+from tests.support.controller import stored_entries, wait_until_seen
 from tests.support.manifests import by_env, by_mount, by_subpath, container, key_ref, secret, workload
 from tests.support.syncs import create, delete, patch
 from tests.support.waiting import eventually
@@ -42,10 +41,15 @@ def test_only_subscribed_readers_of_the_key_are_disturbed_and_nothing_leaks(shop
     assert [job["metadata"]["name"] for job in shop.cluster.list("job")] == ["migrate"]
     verdicts = shop.verdicts("secret/db")
     assert verdicts["env"] == verdicts["files"] == verdicts["other-key"] == {"current"}
-    assert running.metric("keyturn_stale_containers") == 0
+    # These are the Deployment that has not opted in, and the Job.
+    eventually(lambda: running.metric("keyturn_stale_containers") == 2)
     assert running.metric("keyturn_delivery_seconds_count") == 2
     assert [event["involvedObject"]["name"] for event in eventually(lambda: shop.events("Restarted"))] == ["env"]
-    told = running.text + running.get("/metrics")[1] + json.dumps([shop.cluster.list("event"), shop.ledger()])
+    told = (
+        running.text
+        + running.get("/metrics")[1]
+        + json.dumps([shop.cluster.list("event"), stored_entries(shop.cluster)])
+    )
     assert "marker-7c1f" not in told and base64.b64encode(b"marker-7c1f").decode() not in told
 
 
@@ -63,8 +67,7 @@ def test_restarts_disturb_nothing_and_a_change_while_down_is_caught_up(shop, con
     eventually(lambda: again.metric("keyturn_reconciles_total", reconciler="workloads") >= 3)
     assert again.metric("keyturn_changes_total") == again.stop() == 0
     assert shop.versions() == versions
-    # As `helm upgrade` does: a Secret and then its Deployment, in one second. That rollout is enough.
-    time.sleep(-time.time() % 1)
+    # As `helm upgrade` does: a Secret and then its Deployment, as a rule in one second. That rollout is enough.
     shop.patch("chart", password="new")
     shop.merge("deploy", "chart", {"spec": {"template": {"metadata": {"annotations": {"checksum": "new"}}}}})
     # But a Pod from just before the change has the old value.
@@ -72,7 +75,7 @@ def test_restarts_disturb_nothing_and_a_change_while_down_is_caught_up(shop, con
     eventually(
         lambda: any("edited" in json.dumps(pod) and "startedAt" in json.dumps(pod) for pod in shop.cluster.pods("web"))
     )
-    # Both records are dropped: one for a new value, and one for the same.
+    # One Secret is replaced with a new value, and one with the same.
     shop.cluster.kubectl("replace", "-f-", input=json.dumps(secret("db", {"password": "new", "user": "app"})))
     shop.cluster.kubectl("replace", "--force", "-f-", input=json.dumps(secret("queue", {"password": "old"})))
     last = controller(QUICK)
@@ -81,9 +84,8 @@ def test_restarts_disturb_nothing_and_a_change_while_down_is_caught_up(shop, con
     assert shop.held("web") == shop.held("chart") == ["new"]
 
 
-def test_a_starting_pod_is_replaced_only_if_it_had_its_node_before_the_change(cluster, controller, keyturn):
-    """The test binds Pods to a node that never reports. Each counts as made in the second of the change."""
-    keyturn.timings["same_moment"] = 600
+def test_a_starting_pod_is_replaced_only_if_it_had_its_node_before_the_change(cluster, controller):
+    """The test binds Pods to a node that never reports."""
     names, pod = ("bound-before", "bound-after", "made-after"), by_env() | {"schedulerName": "none"}
 
     def bind(app):
@@ -98,7 +100,7 @@ def test_a_starting_pod_is_replaced_only_if_it_had_its_node_before_the_change(cl
 
     create(cluster, secret("db", {"password": "old"}), *(workload(name, pod, on_change="auto") for name in names))
     running = controller("--fold=0", "-v")
-    eventually(lambda: "secret.db" in ledger(cluster))
+    wait_until_seen(cluster, "secret/db")
     running.process.send_signal(signal.SIGSTOP)
     for name in names:
         bind(name)
@@ -189,8 +191,6 @@ def test_a_failure_halts_the_rest_across_a_kill_and_a_rollback_spares_them(shop,
     shop.deploy(*(workload(f"web-{n}", by_env(**PICKY, readinessProbe=probe), on_change="auto") for n in range(4)))
     first = controller(QUICK, "--max-rollouts=2")
     shop.wait_tracked("db")
-    # Until then, a container's start cannot be told from the change.
-    time.sleep(3)
     shop.patch(password="bad")
     first.wait_for(reason="Halted")
     tried = set(shop.restarts())
@@ -229,7 +229,7 @@ def test_an_owner_that_reverts_is_not_fought_and_eviction_gets_past_it(shop, con
     first = controller(QUICK)
     shop.wait_tracked("db")
     shop.patch(password="new")
-    shop.wait_tracked("deployment.web")
+    eventually(lambda: "deployment.web" in stored_entries(shop.cluster))
     first.kill()
     shop.merge("deploy", "web", {"spec": {"template": {"metadata": {"annotations": None}}}})
     shop.cluster.wait_ready("deploy/web")

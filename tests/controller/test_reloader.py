@@ -1,12 +1,16 @@
 """Reloader's annotations and flags."""
 
+import json
+import signal
 import time
 from datetime import datetime
 
 import pytest
 
 from tests.controller.shop import RELOADER, annotated
+from tests.support.controller import has_pending, histories, wait_until_seen
 from tests.support.manifests import by_env, config_map, container, secret, workload
+from tests.support.syncs import patch
 from tests.support.waiting import eventually
 
 AUTO, SEARCH, RELOAD = f"{RELOADER}/auto", f"{RELOADER}/search", f"secret.{RELOADER}/reload"
@@ -47,7 +51,7 @@ def test_annotations_decide_who_restarts(shop, controller):
 def reading_everything(name, annotations):
     sources = [{"secretRef": {"name": each}} for each in ("plain", "labelled", "matching", "ignored")]
     pod = {"containers": [container(envFrom=[*sources, {"configMapRef": {"name": "settings"}}])]}
-    return annotated(workload(name, pod, replicas=0), annotations)
+    return annotated(workload(name, pod), annotations)
 
 
 def objects():
@@ -60,12 +64,11 @@ def objects():
     ]
 
 
-def tracked(cluster, namespace=None):
-    """Only an object whose changes someone receives gets a record."""
-    bodies = [body for kind in ("secret", "configmap") for body in cluster.list(kind, namespace=namespace)]
-    return {
-        body["metadata"]["name"] for body in bodies if "keyturn.dev/keys" in body["metadata"].get("annotations", {})
-    }
+def restarted(cluster):
+    """The objects for which the workload `web` has been restarted."""
+    marks = cluster.get("deployment", "web")["spec"]["template"]["metadata"].get("annotations", {})
+    stamp = json.loads(marks.get("keyturn.dev/restarted-for", "{}"))
+    return {name.partition("/")[2] for name in stamp.get("objects", ())}
 
 
 @pytest.mark.parametrize(
@@ -77,11 +80,22 @@ def tracked(cluster, namespace=None):
         ({"my/auto": "true"}, ["--auto-annotation=my/auto", "--resource-label-selector=reload:yes"], {"labelled"}),
     ],
 )
-def test_flags_decide_what_is_tracked(cluster, controller, annotations, flags, expected):
-    cluster.apply(*objects(), reading_everything("web", annotations))
-    running = controller(*flags)
+def test_flags_decide_what_is_delivered(node, controller, annotations, flags, expected):
+    node.apply(*objects(), reading_everything("web", annotations))
+    node.wait_ready("deployment/web")
+    running = controller(*flags, "--fold=1s")
     eventually(lambda: running.metric("keyturn_reconciles_total", reconciler="workloads", result="ok"))
-    assert tracked(cluster) == expected
+    watched = [body for body in objects() if f"ignore={body['kind']}s".lower() not in " ".join(flags).lower()]
+
+    # The changes then reach the controller together, and share one restart.
+    running.process.send_signal(signal.SIGSTOP)
+    for body in objects():
+        patch(node, body["kind"], body["metadata"]["name"], {"data": {"a": "Mg=="}})
+    running.process.send_signal(signal.SIGCONT)
+
+    wait_until_seen(node, *(f"{body['kind'].lower()}/{body['metadata']['name']}" for body in watched))
+    eventually(lambda: not has_pending(node), 120)
+    assert restarted(node) == expected
 
 
 def test_namespace_flags_and_a_label_that_comes_later(cluster, controller):
@@ -92,10 +106,10 @@ def test_namespace_flags_and_a_label_that_comes_later(cluster, controller):
     cluster.kubectl("label", "namespace", chosen, ignored, "reload=yes")
     flags = "--namespace-selector=reload in (yes,also)", f"--namespaces-to-ignore={ignored}"
     controller(*flags, namespaces=[chosen, later, ignored])
-    eventually(lambda: tracked(cluster, chosen))
-    assert not tracked(cluster, later)
+    eventually(lambda: histories(cluster, chosen))
+    assert not histories(cluster, later)
     cluster.kubectl("label", "namespace", later, "reload=also")
-    eventually(lambda: tracked(cluster, later))
+    eventually(lambda: histories(cluster, later))
     assert not cluster.get("secret", "keyturn-fingerprint-key", ignored)
 
 

@@ -1,8 +1,13 @@
 import json
+import time
 
 import pytest
 
+from keyturn.kube.metadata import parse_timestamp
+from keyturn.kube.pods import container_statuses
+from keyturn.verdicts import last_start
 from tests.support.manifests import secret, stream
+from tests.support.waiting import eventually
 
 
 class Site:
@@ -30,6 +35,17 @@ class Site:
     def patch(self, name="db", **values):
         """Change keys as something other than Keyturn."""
         self.cluster.kubectl("patch", "secret", name, "--patch", json.dumps({"stringData": values}))
+
+    def wait_past(self, timestamp, seconds=1):
+        """Wait until the second that a timestamp names has ended. Kubernetes cannot order events within one."""
+        eventually(lambda: time.time() >= parse_timestamp(timestamp) + seconds)
+
+    def wait_past_starts(self):
+        """Wait until whatever is written next is known to come after the start of every container."""
+        starts = (last_start(pod, each["name"]) for pod in self.pods() for each in container_statuses(pod))
+        latest = max((start.latest for start in starts if start), default=0)
+        # Keyturn's idea of the server's time can be a second behind.
+        eventually(lambda: time.time() > latest + 1)
 
     def verdicts(self, *arguments):
         """Each workload's name, with the verdicts of its containers."""

@@ -23,14 +23,14 @@ def pod(name, revision, created=0, ready=True, restarts=0, image="one", annotati
     }
     status = {
         "conditions": [{"type": "Ready", "status": str(ready)}],
-        "containerStatuses": [{"ready": ready, "restartCount": restarts}],
+        "containerStatuses": [{"name": "app", "ready": ready, "restartCount": restarts}],
     }
     return {"metadata": metadata, "spec": {"containers": [{"image": image}]}, "status": status}
 
 
 def reason(workload):
     """The first Pod is the one that is behind."""
-    changes = [(None, Change(CHANGED_AT - 1, CHANGED_AT, 1))]
+    changes = [(None, Change("new", CHANGED_AT - 1, CHANGED_AT, 1))]
     return why_not_replace(workload, workload.pods[:1], changes, CHANGED_AT + 10)
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from keyturn.errors import InputError
-from keyturn.history import record, stamps
+from keyturn.history import key_id, record, stamps
 from keyturn.policy import ownership
 from keyturn.policy.results import ObjectId
 from keyturn.render.placeholders.syntax import find_placeholders
@@ -33,7 +33,7 @@ def test_unclosed_brackets_do_not_each_scan_the_rest():
 
 def test_a_damaged_record_is_no_record():
     key = Value(b"k" * 32)
-    stored = {"format": 1, "keyId": record._key_id(key), "seen": 1}
+    stored = {"format": 1, "keyId": key_id(key), "seen": 1}
     entry = {"after": 1, "version": 1, "keys": {"a": "b"}}
 
     assert record.decode_record(json.dumps(stored | {"changes": [entry]}), key)

@@ -11,10 +11,41 @@ from tests.support.manifests import decoded
 from tests.support.waiting import eventually
 
 
-def ledger(cluster):
-    """The text of each entry that the controller has saved in the test's namespace."""
-    data = (cluster.get("secret", "keyturn-fingerprint-key") or {}).get("data", {})
-    return decoded({"data": {name: text for name, text in data.items() if name != "key"}})
+def stored_entries(cluster, namespace=None):
+    """The text of each entry in the state of the test's namespace, from all of its pages."""
+    first = decoded_entries(cluster.get("secret", "keyturn-fingerprint-key", namespace))
+    pages = range(1, int(first.pop("pages", 0)) + 1)
+    for page in pages:
+        first |= decoded_entries(cluster.get("secret", f"keyturn-history-{page}", namespace))
+    return first
+
+
+def decoded_entries(page):
+    return decoded({"data": {name: text for name, text in (page or {}).get("data", {}).items() if name != "key"}})
+
+
+def histories(cluster, namespace=None):
+    """The stored history of each object, by a name such as `secret/db`."""
+    entries = stored_entries(cluster, namespace).items()
+    return {"/".join(name.split(".", 2)[1:]): json.loads(text) for name, text in entries if name.startswith("history.")}
+
+
+def has_pending(cluster):
+    """Whether the controller has saved a change that it has yet to deliver."""
+    return any("p" in change[3] for history in histories(cluster).values() for change in history["changes"])
+
+
+def wait_until_seen(cluster, *names):
+    """Wait until the controller has saved the present version of each object, or that it is missing."""
+    __tracebackhide__ = True
+
+    def is_seen(name):
+        history, body = histories(cluster).get(name), cluster.get(*name.split("/"))
+        return history and (
+            str(history["version"]) == body["metadata"]["resourceVersion"] if body else not history["uid"]
+        )
+
+    eventually(lambda: all(map(is_seen, names)), 120, describe=lambda: stored_entries(cluster))
 
 
 class Controller:

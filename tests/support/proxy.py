@@ -36,6 +36,8 @@ class Proxy:
     def __init__(self, upstream, ca_file=None):
         self.fault = lambda method, path, body: None
         self.requests = []
+        # Gives the Date header of each answer, where a test wants one from another clock.
+        self.date = None
         self._watches = []
         self._closed = threading.Event()
         proxy, connect = self, http.client.HTTPConnection
@@ -102,6 +104,9 @@ class Proxy:
                 return answer
 
             do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = handle_any
+
+            def date_time_string(self, timestamp=None):
+                return proxy.date() if proxy.date else super().date_time_string(timestamp)
 
             def log_message(self, *_):
                 pass

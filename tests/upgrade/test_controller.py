@@ -7,6 +7,7 @@ import pytest
 
 from tests.controller.secret_sync.conftest import allowing, defined  # noqa: F401
 from tests.controller.shop import Shop
+from tests.support.controller import stored_entries
 from tests.support.manifests import by_env, config_map, decoded, secret, workload
 from tests.support.syncs import condition, create, delete, patch, secret_sync
 from tests.support.waiting import eventually
@@ -25,13 +26,13 @@ def test_only_what_was_missed_or_is_still_owed_is_delivered(node, release, relea
     closed = f"{time.strftime('%a', time.gmtime(time.time() + 3 * 86400))} 00:00-01:00"
     patch(node, "deployment", "deferred", {"metadata": {"annotations": {"keyturn.dev/restart-window": closed}}})
     earlier = released_controller("--fold", "0")
-    shop.wait_tracked(*apps)
+    eventually(lambda: {f"secret.{app}" for app in apps} <= stored_entries(node).keys())
     shop.patch("delivered", password="new")
     shop.patch("deferred", password="new")
     shop.apply(secret("withheld", {"password": "new"}), flags=["--adopt", "--no-restart"])
     earlier.wait_for(reason="Deferred")
     earlier.wait_for(reason="Restarted")
-    eventually(lambda: '"pending"' not in shop.ledger()["secret.delivered"])
+    eventually(lambda: '"pending"' not in stored_entries(node)["secret.delivered"])
     earlier.stop()
     # The record on the Secret goes with it, so only the copy in the fingerprint Secret shows this to be a change.
     delete(node, "secret", "missed")

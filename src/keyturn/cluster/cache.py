@@ -47,6 +47,8 @@ class Watched(NamedTuple):
     optional: bool = False
     # This returns the part of an object to keep, which must include the name, namespace, uid and resourceVersion.
     slim: Slim | None = None
+    # Whether `slim` is given the managedFields.
+    with_managed_fields: bool = False
 
     @property
     def kind(self) -> str:
@@ -67,6 +69,8 @@ class Cache:
         self.watched = watched
         # This is true while handlers are told what a list found. At other times `new` directly follows `old`.
         self.is_listing = False
+        # The resourceVersion of the event that handlers are being told of. A deletion has one too.
+        self.event_version = 0
         self._options = ListOptions(watched.labels, metadata_only=watched.metadata_only, page_size=_PAGE_SIZE)
         self._client = client
         self._objects: dict[str, dict[str, Object]] = {}
@@ -118,6 +122,7 @@ class Cache:
                 async for event, body in self._client.watch(self.watched.resource, scope, self._options, version):
                     version, has_watched = body["metadata"]["resourceVersion"], True
                     if event != "BOOKMARK":
+                        self.event_version = int(version)
                         self._store(self._trimmed(body), is_gone=event == "DELETED")
                 has_watched = True
             except ServiceError as error:
@@ -185,7 +190,8 @@ class Cache:
 
     def _trimmed(self, body: Object) -> Object:
         metadata = body["metadata"]
-        metadata.pop("managedFields", None)
+        if not self.watched.with_managed_fields:
+            metadata.pop("managedFields", None)
         for name in OBJECT_COPIES:
             (metadata.get("annotations") or {}).pop(name, None)
         body = {"metadata": metadata} if self.watched.metadata_only else body

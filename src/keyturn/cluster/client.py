@@ -1,7 +1,9 @@
 """The calls that Keyturn makes to the API server, on plain dictionaries. No other package builds a request."""
 
 import builtins
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
 from typing import NamedTuple, Self, TypeVar
@@ -12,9 +14,10 @@ from keyturn.cluster.connection import Connection
 from keyturn.cluster.errors import ApiError, NotFound
 from keyturn.cluster.transport import JSON, METADATA, METADATA_LIST, REQUEST_SECONDS, Transport
 from keyturn.errors import ServiceError
-from keyturn.kube.kinds.registry import resource_of
+from keyturn.kube.kinds import resource_of
 from keyturn.kube.managed_fields import FieldManager
-from keyturn.kube.objects import Object
+from keyturn.kube.metadata import parse_timestamp
+from keyturn.kube.objects import Object, text
 from keyturn.kube.refs import Ref, ref_of
 from keyturn.kube.resources import Permission, Resource
 from keyturn.timings import Timings
@@ -23,6 +26,7 @@ _T = TypeVar("_T")
 _PAGE_SIZE = 500
 # The server keeps a list's version for about five minutes. A list that outlasts it this often is given up.
 _LIST_TRIES = 4
+_IDENTITY_REVIEW = Resource("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews", False)
 _ACCESS_REVIEW = Resource("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", False)
 
 
@@ -55,7 +59,7 @@ class Client:
 
     @property
     def clock(self) -> ServerClock:
-        """The API server's clock, as learned from its answers."""
+        """The API server's clock, as far as `read_clock` has learned it."""
         return self._transport.clock
 
     async def open(self) -> None:
@@ -243,6 +247,27 @@ class Client:
         if is_allowed := bool(answer["status"]["allowed"]):
             self._transport.granted.add(wanted)
         return is_allowed
+
+    async def read_clock(self) -> None:
+        """Ask the server for its time, unless that was done a moment ago. If it will not say, the clock stays unknown.
+
+        Every user may ask for these two reviews. The server stores neither, and dates its answer.
+        """
+        questions: tuple[tuple[Resource, Object], ...] = (
+            (_IDENTITY_REVIEW, {}),
+            (_ACCESS_REVIEW, {"spec": {"nonResourceAttributes": {"path": "/version", "verb": "get"}}}),
+        )
+        for review, question in questions:
+            if not self.clock.needs_reading:
+                return
+            asked_at = time.monotonic()
+            with suppress(ApiError):
+                answer = await self._transport.request(review.permission("create"), body=question)
+                dated = text(answer, "metadata", "creationTimestamp") or text(
+                    answer, "metadata", "managedFields", 0, "time"
+                )
+                if dated:
+                    self.clock.observe(parse_timestamp(dated), asked_at)
 
 
 def _selectors(options: ListOptions) -> dict[str, str]:

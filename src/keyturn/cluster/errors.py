@@ -64,6 +64,10 @@ class Conflict(ApiError):
     """The object changed after it was read, or one that was to be created exists."""
 
 
+class NamespaceTerminating(ApiError):
+    """Nothing can be created, as the namespace is being deleted."""
+
+
 class BudgetExhausted(ApiError):
     """A disruption budget allows no eviction just now."""
 
@@ -80,7 +84,7 @@ def refusal(call: Permission, status: int, answer: Object) -> ApiError:
         control = f"{_ADMISSION_CONTROLS[admission['control']]} {admission['name']}"
         return ApiError(f"{failed}: refused by {control}, whose message is withheld", status)
     if "NamespaceTerminating" in reasons:
-        return ApiError(f"{failed}: the namespace is being deleted", status)
+        return NamespaceTerminating(f"{failed}: the namespace is being deleted", status)
     if "DisruptionBudget" in reasons:
         return BudgetExhausted(f"{failed}: a disruption budget does not allow it", status)
     # Reads pass no admission control, so only a missing permission can forbid one.

@@ -235,7 +235,6 @@ class Transport:
             options = self.request_options(credential, headers)
             async with self.session.request(method, url, data=data, allow_redirects=False, **options) as response:
                 content = await response.read()
-        self.clock.observe(response.headers.get("Date"))
         self.on_answer(method, response.status)
         target = "for a policy's look-up" if is_address_hidden() else url.path
         log.debug("%s %s: %d in %.0f ms", method, target, response.status, (time.monotonic() - started) * 1000)

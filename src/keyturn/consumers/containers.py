@@ -1,7 +1,7 @@
 """The containers of a Pod, each with the variables and files that it gets and the keys that those come from."""
 
 from collections import ChainMap
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -11,9 +11,9 @@ from keyturn.consumers.environment import Argument, Environment, Variable
 from keyturn.consumers.mounts import Hidden, Mounts, mount_points
 from keyturn.consumers.users import User, user_of
 from keyturn.consumers.volumes import File, PodFile, Volume, VolumeEntry
-from keyturn.kube.data import Contents
-from keyturn.kube.objects import FieldPath, Object
-from keyturn.kube.pods import Role, container_specs, references
+from keyturn.kube.data import Contents, is_key
+from keyturn.kube.objects import FieldPath, Object, mapping, text
+from keyturn.kube.pods import KEY_REF_KINDS, Role, container_specs, projections, references
 from keyturn.kube.refs import KeyRef, Ref
 from keyturn.values import Value
 
@@ -152,22 +152,45 @@ def containers(pod: Object, namespace: str, catalog: Catalog) -> list[Container]
 def reads(
     pod: Object, namespace: str, catalog: Catalog, removed: Mapping[Ref, Collection[str]]
 ) -> Iterator[tuple[Container, Read]]:
-    """Yield each read of a key that exists, and each read that one of the `removed` keys had before it went."""
+    """Yield each read of a key that exists, and each read that one of the `removed` keys had before it went.
+
+    A name that no key can have stands for all unknown keys. That includes the missing ones which the Pod asks for.
+    """
     present = containers(pod, namespace, catalog)
     for container in present:
         yield from ((container, read) for read in container.reads())
     restored = {}
-    for ref in references(pod, namespace):
-        if keys := removed.get(ref):
-            contents = catalog.get(ref) or Contents({})
-            restored[ref] = Contents({**contents.data, **dict.fromkeys(keys, Value(b""))}, contents.binary)
+    missing: dict[Ref, set[str]] = {}
+    for ref in references(pod, namespace) & removed.keys() if removed else ():
+        contents = catalog.get(ref) or Contents({})
+        missing[ref] = set(removed[ref])
+        if not all(map(is_key, removed[ref])):
+            missing[ref] |= _keys_asked_for(present, ref) - contents.data.keys()
+        restored[ref] = Contents({**contents.data, **dict.fromkeys(sorted(missing[ref]), Value(b""))}, contents.binary)
     if restored:
         # A second pass, because a removed key no longer shadows anything.
         earlier = containers(pod, namespace, ChainMap(restored, catalog))  # type: ignore[arg-type]
         for container, before in zip(present, earlier, strict=True):
             for read in before.reads():
-                if read.source.key in removed.get(read.source.object, ()):
+                if read.source.key in missing.get(read.source.object, ()):
                     yield container, read
+
+
+def _keys_asked_for(found: Sequence[Container], ref: Ref) -> set[str]:
+    """Return the keys of an object that a Pod's containers name: in `env`, in a volume's `items`, or as a `subPath`."""
+    keys: set[str] = set()
+    for container in found:
+        for entry in container.spec.get("env") or ():
+            selectors = ((kind, mapping(entry, "valueFrom", name)) for name, kind in KEY_REF_KINDS.items())
+            keys |= {text(each, "key") for kind, each in selectors if (kind, each.get("name")) == (ref.kind, ref.name)}
+        present = {*container.all_files}
+        for volume in container.pod["spec"].get("volumes") or ():
+            for projection in (each for each in projections(volume, (), ref.namespace) if each.object == ref):
+                keys |= {text(item, "key") for item in projection.selector.get("items") or ()}
+                mounts = (each for each in container.spec.get("volumeMounts") or () if each["name"] == volume["name"])
+                if not projection.selector.get("items"):
+                    keys |= {text(each, "subPath") for each in mounts if each["mountPath"] not in present}
+    return set(filter(is_key, keys))
 
 
 def reads_by_annotation(pod: Object, namespace: str, keys: Collection[KeyRef]) -> Iterator[tuple[Container, Read]]:

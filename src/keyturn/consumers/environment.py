@@ -187,11 +187,15 @@ class Environment:
         names = dict.fromkeys(match[1] for match in _references(text) if match.lastindex)
         return tuple(self.variables[name] for name in names if name and name in self.variables)
 
+    def may_come_from_a_service(self, name: str) -> bool:
+        """Whether the kubelet could set a variable of this name for one of the namespace's Services."""
+        has_links = (self._pod.get("spec") or {}).get("enableServiceLinks") is not False
+        is_of_service = len(name) <= _LONGEST_NAME and _SERVICE_VARIABLE.fullmatch(name) is not None
+        return is_of_service and (has_links or name.startswith("KUBERNETES_"))
+
     def _may_be_set(self, name: str) -> bool:
         """Whether a Service, or an envFrom source whose keys are not known, could set a variable of this name."""
-        has_links = (self._pod.get("spec") or {}).get("enableServiceLinks") is not False
-        is_of_service = len(name) <= _LONGEST_NAME and _SERVICE_VARIABLE.fullmatch(name)
-        if is_of_service and (has_links or name.startswith("KUBERNETES_")):
+        if self.may_come_from_a_service(name):
             return True
         key_starts = range(max(len(name) - _LONGEST_NAME, 0), len(name)) if self._unlisted_prefixes else ()
         return any(name[:start] in self._unlisted_prefixes and is_key(name[start:]) for start in key_starts)

@@ -14,7 +14,7 @@ from keyturn.kube.metadata import annotations
 from keyturn.kube.objects import Object
 from keyturn.kube.refs import Ref, core_ref
 from keyturn.kube.resources import SECRET
-from keyturn.kube.well_known import JOURNAL_PREFIX, ON_CHANGE, STATE_SECRET
+from keyturn.kube.well_known import HISTORY_PREFIX, JOURNAL_PREFIX, ON_CHANGE, STATE_SECRET
 
 ON_CHANGE_VALUES = ("auto", "refresh", "restart", "ignore")
 _CONSENTING_VALUES = ("auto", "refresh", "restart")
@@ -81,8 +81,8 @@ def named_objects(
 
 
 def is_keyturns_own(ref: Ref) -> bool:
-    """Whether this is a state Secret or a rotation's journal.
+    """Whether this is a page of a namespace's state, or a rotation's journal.
 
     Each delivery changes these, so a workload whose pattern took one in would be restarted without end.
     """
-    return SECRET.matches(ref) and (ref.name == STATE_SECRET or ref.name.startswith(JOURNAL_PREFIX))
+    return SECRET.matches(ref) and (ref.name == STATE_SECRET or ref.name.startswith((HISTORY_PREFIX, JOURNAL_PREFIX)))

@@ -26,9 +26,7 @@ from keyturn.cluster.errors import Conflict, NotFound
 from keyturn.config import Config, load_config
 from keyturn.controller.framework import CONFIG_MAPS, SECRETS, Feature, Manager
 from keyturn.errors import InputError, KeyturnError, ServiceError
-from keyturn.kube.kinds.registry import KINDS
-from keyturn.kube.kinds.rolling import RollingWorkload
-from keyturn.kube.kinds.workload import Listing
+from keyturn.kube.kinds import KINDS, Listing, RollingWorkload
 from keyturn.kube.managed_fields import FieldManager
 from keyturn.kube.metadata import annotations
 from keyturn.kube.objects import Object

@@ -10,24 +10,26 @@ from keyturn.delivery.outcome import Delivery, Outcome, Progress, StepResult, St
 from keyturn.delivery.refresh import refresh
 from keyturn.delivery.restart import Restart
 from keyturn.delivery.scheduler import ChangeSet, RolloutScheduler, Ticket
-from keyturn.delivery.write import Altered, ObjectWriter, ensure_state_secret, write_only, write_record
+from keyturn.delivery.state import Sighting, ensure_state_secret, new_page, save_history
+from keyturn.delivery.write import Altered, write_only
 
 __all__ = [
     "Altered",
     "ChangeSet",
     "Delivery",
-    "ObjectWriter",
     "Outcome",
     "Progress",
     "Restart",
     "RolloutScheduler",
+    "Sighting",
     "StepResult",
     "StepState",
     "Ticket",
     "apply_plan",
     "check_permissions",
     "ensure_state_secret",
+    "new_page",
     "refresh",
+    "save_history",
     "write_only",
-    "write_record",
 ]

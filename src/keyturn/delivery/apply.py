@@ -7,24 +7,24 @@ special case: the next run finds nothing to write, and the same work to deliver.
 import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from keyturn.cluster.client import Client
 from keyturn.cluster.deadline import Deadline
 from keyturn.cluster.errors import Conflict, Denied, NotFound
 from keyturn.cluster.exec import exec_permission
-from keyturn.delivery.health import pod_problem
 from keyturn.delivery.outcome import Delivery, Outcome, Progress, StepResult, StepState
 from keyturn.delivery.scheduler import RolloutScheduler
+from keyturn.delivery.state import Sighting, save_history
 from keyturn.delivery.steps import run_steps
 from keyturn.delivery.write import ObjectWriter, verify_written
 from keyturn.errors import KeyturnError
+from keyturn.history import ANY_KEY, delivered
 from keyturn.kube.kinds import resource_of
 from keyturn.kube.refs import KeyRef, Ref
 from keyturn.kube.resources import POD, Permission
 from keyturn.live import plan_live, read_snapshot
 from keyturn.plan import Action, Plan, Step, Verb
-from keyturn.verdicts import Verdict
+from keyturn.verdicts import Verdict, pod_problem
 
 
 async def apply_plan(
@@ -104,23 +104,20 @@ class _Run:
     async def _write(self) -> None:
         plan = self._plan
         if plan.scope.settles_doubt:
-            await self._mark_pending()
+            await self._save_histories()
         if plan.writes:
             await self.writer.write_all()
             count = len(self.writer.written)
             self._progress(None, f"wrote {plan.writes[0].ref}" if count == 1 else f"wrote {count} objects")
 
-    async def _mark_pending(self) -> None:
-        """Record the keys of another tool's object, so that its next label edit is not taken for a change."""
-        snapshot, manual = self._plan.snapshot, self._plan.options.manual
-        for ref, changes in self._plan.histories.items():
-            if live := snapshot.objects[ref]:
-                pending = {key: replace(change, pending=True, manual=manual) for key, change in changes.items()}
+    async def _save_histories(self) -> None:
+        """Save what is known of each object whose keys are not all as Keyturn wrote them."""
+        snapshot = self._plan.snapshot
+        for ref, timelines in self._plan.histories.items():
+            has_foreign_key = any(not timeline[-1].written for key, timeline in timelines.items() if key != ANY_KEY)
+            if has_foreign_key and snapshot.now and (live := snapshot.objects[ref]):
                 try:
-                    await self.writer.rewrite_record(live, snapshot.history(ref) | pending)
-                except Conflict:
-                    # As a rule, the controller has just written the record.
-                    continue
+                    await save_history(self._client, [Sighting(live, snapshot.now)], snapshot.pods_reading(ref))
                 except Denied as denied:
                     note = f"the keys of {ref} are not tracked, so later verdicts are less sure: {denied}"
                     self.outcome.notes.append(note)
@@ -150,7 +147,7 @@ class _Run:
         """Delete the emptied objects, and mark each complete delivery as ended, so that doubt restarts nothing more."""
         unfinished = self._unfinished_objects(current)
         to_delete = {diff.ref for diff in self._plan.writes if diff.verb is Verb.DELETE}
-        for ref, changes in current.histories.items():
+        for ref, timelines in current.histories.items():
             if not (live := current.snapshot.objects[ref]):
                 continue
             if ref in to_delete and self.outcome.delivered:
@@ -158,11 +155,11 @@ class _Run:
             elif ref in to_delete:
                 self.writer.written.pop(ref, None)
                 self.outcome.notes.append(f"{ref.qualified} is emptied, and is deleted once its consumers have moved")
-            elif ref not in unfinished and any(change.pending for change in changes.values()):
-                ended = {key: replace(change, pending=False) for key, change in changes.items()}
+            elif ref not in unfinished and any(timeline[-1].pending for timeline in timelines.values()):
+                ended = {key: delivered(timeline) for key, timeline in timelines.items()}
                 # If this fails, a later run finds nothing to do but the same.
                 with suppress(Conflict, Denied, NotFound):
-                    await self.writer.rewrite_record(live, current.snapshot.history(ref) | ended)
+                    await self.writer.rewrite_record(live, {**current.snapshot.history(ref), **ended})
 
     def _unfinished_objects(self, current: Plan) -> set[Ref]:
         """Return the objects that a later run still has to deliver to some workload."""

@@ -8,10 +8,9 @@ from http import HTTPStatus
 
 from keyturn.cluster.client import ListOptions
 from keyturn.cluster.errors import BudgetExhausted, Conflict, Denied, NotFound
-from keyturn.delivery.health import pod_problem, why_no_pod
 from keyturn.delivery.outcome import Delivery, StepResult, StepState
 from keyturn.history import next_stamp, same_restart
-from keyturn.kube.kinds.rolling import RollingWorkload
+from keyturn.kube.kinds import RollingWorkload
 from keyturn.kube.managed_fields import FieldManager
 from keyturn.kube.metadata import annotations, controller_of, created_at, has_condition, is_terminating
 from keyturn.kube.objects import Object
@@ -29,6 +28,7 @@ from keyturn.plan import (
     who_reverted,
     why_not_replace,
 )
+from keyturn.verdicts import pod_problem, why_no_pod
 
 # Each try is lost only to another writer of the workload, between our read and our write.
 _STAMP_TRIES = 10

@@ -2,23 +2,23 @@
 
 import asyncio
 import base64
-import math
-import secrets
-from collections.abc import Collection, Mapping
+import time
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 
 from keyturn.cluster.client import Client
 from keyturn.cluster.errors import ApiError, Conflict, NotFound
-from keyturn.errors import KeyturnError, ServiceError
-from keyturn.history import FINGERPRINT_KEY, Change, encode_record, state_ref
+from keyturn.delivery.state import ensure_state_secret
+from keyturn.errors import KeyturnError
+from keyturn.history import FINGERPRINT_KEY, PLANNED, Timelines, encode_record, trusted_record
 from keyturn.kube.data import DATA_FIELDS, Contents
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.managed_fields import FieldManager
 from keyturn.kube.objects import Object
 from keyturn.kube.refs import Ref
 from keyturn.kube.resources import NAMESPACE, SECRET
-from keyturn.kube.well_known import LAST_APPLIED, MANAGED_BY_KEYTURN, RECORD
+from keyturn.kube.well_known import LAST_APPLIED, RECORD
 from keyturn.live import read_object
 from keyturn.plan import Diff, Plan, Verb, diff_object
 from keyturn.values import Value
@@ -80,13 +80,22 @@ class ObjectWriter:
         await self._wait_past_recent_starts()
         await self._write_each(objects)
 
-    async def rewrite_record(
-        self, live: LiveObject, changes: Mapping[str, Change], *, empty: bool = False
-    ) -> LiveObject:
+    async def rewrite_record(self, live: LiveObject, timelines: Timelines, *, empty: bool = False) -> LiveObject:
         """Write only an object's record, or with `empty` remove its keys too. Raises Conflict if it has changed."""
         key = await self._fingerprint_key(live.ref.namespace)
-        text = encode_record(live.ref, Contents({}) if empty else live.contents, changes, key, self._client.clock.now())
-        return await write_record(self._client, live, text, empty=empty)
+        earlier = trusted_record(live, key)
+        # What a record has left out stays out.
+        left_out = live.contents.data.keys() - earlier.timelines() if earlier and earlier.partial and not empty else ()
+        metadata = {
+            "resourceVersion": str(live.version),
+            "annotations": {RECORD: self._record(timelines, key, left_out)},
+        }
+        patch: Object = {"metadata": metadata, **dict.fromkeys(DATA_FIELDS[live.ref.kind] if empty else ())}
+        return LiveObject(live.ref, await self._client.patch(live.ref, patch, FieldManager.TRACKER))
+
+    def _record(self, timelines: Timelines, fingerprint_key: Value, left_out: Collection[str]) -> str:
+        kept = {key: timelines[key] for key in sorted(timelines.keys() - left_out)}
+        return encode_record(kept, fingerprint_key, self._client.clock.now(), partial=bool(left_out))
 
     async def delete(self, live: LiveObject) -> None:
         """Delete an object, unless it is gone already."""
@@ -150,7 +159,7 @@ class ObjectWriter:
             if diff.ref not in self._to_empty:
                 await self.delete(live)
             elif diff.keys:
-                self.written[diff.ref] = await self.rewrite_record(live, self._changes_after(diff), empty=True)
+                self.written[diff.ref] = await self.rewrite_record(live, self._timelines_after(diff), empty=True)
         else:
             self.written[diff.ref] = stored = await self._apply(diff)
             verify_written(diff, stored)
@@ -167,9 +176,8 @@ class ObjectWriter:
         all_annotations = dict(desired.annotations)
         if not NAMESPACE.matches(ref):
             after, key = diff.after or Contents({}), self._fingerprint_keys[ref.namespace]
-            all_annotations[RECORD] = encode_record(
-                ref, after, self._changes_after(diff), key, self._client.clock.now()
-            )
+            left_out = diff.foreign if diff.has_partial_record else ()
+            all_annotations[RECORD] = self._record(self._timelines_after(diff), key, left_out)
             metadata["namespace"] = ref.namespace
             body |= _data_fields(diff, after)
         metadata |= {
@@ -177,15 +185,20 @@ class ObjectWriter:
         }
         return LiveObject(ref, await self._client.apply(body, self._plan.options.manager, dry_run=dry_run))
 
-    def _changes_after(self, diff: Diff) -> dict[str, Change]:
-        """Return the last change of each key, for the record that goes with this write."""
-        live, now, options = diff.live, self._client.clock.now(), self._plan.options
+    def _timelines_after(self, diff: Diff) -> Timelines:
+        """Return the object's timelines, for the record that goes with this write."""
+        ref, live, snapshot, clock = diff.ref, diff.live, self._plan.snapshot, self._client.clock
+        key, state = self._fingerprint_keys[ref.namespace], snapshot.state(ref.namespace)
+        before: Timelines = {}
+        if live and live is snapshot.objects.get(ref) and key == state.stored_key:
+            before = snapshot.history(ref)
+        elif live:
+            now = clock.during(time.monotonic())
+            before = replace(state, stored_key=key).timelines(ref, live, now, snapshot.pods_reading(ref))
         # The server picks the new resourceVersion, and all that is known of it is that it will be a greater one.
         version = live.version + 1 if live else 0
-        change = Change(now, math.inf, version, written=True, pending=self._has_consumers(diff), manual=options.manual)
-        key = self._fingerprint_keys[diff.ref.namespace]
-        state = replace(self._plan.snapshot.state(diff.ref.namespace), fingerprint_key=key) if live else None
-        return diff.history_after(state.changes(live, now) if state and live else {}, change, key)
+        change = replace(PLANNED, earliest=clock.now(), version=version, pending=self._has_consumers(diff))
+        return diff.history_after(before, replace(change, manual=self._plan.options.manual), key)
 
     async def _take_over(self, live: LiveObject, keys: Collection[str]) -> LiveObject:
         """Become the only owner of `keys`, by an edit of managedFields. A forced apply takes only what it changes."""
@@ -202,36 +215,10 @@ class ObjectWriter:
         return LiveObject(live.ref, await self._client.patch(live.ref, {"metadata": metadata}, FieldManager.TRACKER))
 
     async def _fingerprint_key(self, namespace: str) -> Value:
-        key = self._fingerprint_keys.get(namespace) or self._plan.snapshot.state(namespace).fingerprint_key
+        key = self._fingerprint_keys.get(namespace) or self._plan.snapshot.state(namespace).stored_key
         key = key or (await ensure_state_secret(self._client, namespace)).contents.data[FINGERPRINT_KEY]
         self._fingerprint_keys[namespace] = key
         return key
-
-
-async def write_record(client: Client, live: LiveObject, record: str, *, empty: bool = False) -> LiveObject:
-    """Put a record on an object, and with `empty` remove all its keys. Raises Conflict if the object has changed."""
-    patch: Object = {"metadata": {"resourceVersion": str(live.version), "annotations": {RECORD: record}}}
-    if empty:
-        patch |= dict.fromkeys(DATA_FIELDS[live.ref.kind])
-    return LiveObject(live.ref, await client.patch(live.ref, patch, FieldManager.TRACKER))
-
-
-async def ensure_state_secret(client: Client, namespace: str) -> LiveObject:
-    """Create a namespace's state Secret with a new fingerprint key, or return the one that another run has made."""
-    ref = state_ref(namespace)
-    new = {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": ref.name, "namespace": namespace, "labels": MANAGED_BY_KEYTURN},
-        "data": {FINGERPRINT_KEY: base64.b64encode(secrets.token_bytes(32)).decode()},
-    }
-    try:
-        secret: LiveObject | None = LiveObject(ref, await client.create(new, FieldManager.TRACKER))
-    except Conflict:
-        secret = await read_object(client, ref)
-    if secret and secret.contents.data.get(FINGERPRINT_KEY):
-        return secret
-    raise ServiceError(f"{ref.qualified} holds no key; delete it, and Keyturn makes a new one")
 
 
 def verify_written(diff: Diff, live: LiveObject | None) -> None:

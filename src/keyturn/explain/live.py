@@ -1,5 +1,6 @@
 """Gathering the context of an explanation from the cluster."""
 
+import time
 from contextlib import suppress
 from dataclasses import replace
 
@@ -102,7 +103,7 @@ async def _read_workload_snapshot(client: Client, asked: Workload, refs: set[Ref
             with suppress(Denied):
                 objects |= await read_objects(client, {ref for ref in refs if ref.kind == kind})
         notes = [f"some keys and all verdicts are unknown: {denied}"]
-        snapshot = ClusterSnapshot(objects, [], client.clock.now(), notes=notes)
+        snapshot = ClusterSnapshot(objects, [], client.clock.during(time.monotonic()), notes=notes)
     uid = asked.body["metadata"]["uid"]
     for workload in snapshot.workloads:
         if workload.ref == asked.ref:

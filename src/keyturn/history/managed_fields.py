@@ -1,47 +1,103 @@
-"""Estimating when a key changed from the object's managedFields, for a change that Keyturn has no record of.
+"""What an object's managedFields show of when each key was last written.
 
 The API server keeps one time for each writer, in whole seconds, and any write moves it, even an edit of a label. So
-that time usually says only that the key has not changed since.
+that time usually says only that a key has not changed since.
 """
 
 import math
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from keyturn.history.changes import Change
 from keyturn.kube.data import DATA_FIELDS
 from keyturn.kube.live_object import LiveObject
-from keyturn.kube.managed_fields import ManagedFields
+from keyturn.kube.managed_fields import CONTENT_MANAGERS, ManagedFields
+from keyturn.kube.metadata import format_timestamp
+from keyturn.kube.objects import Object
+from keyturn.kube.resources import SECRET
 from keyturn.kube.well_known import LAST_APPLIED
 
 
-def estimate_change(live: LiveObject, key: str, now: float, unchanged_until: float = 0) -> Change:
-    """Return the range of time in which the key took its value. It had an earlier one at `unchanged_until`.
+class LastWrite(NamedTuple):
+    """The last write that may have changed a key."""
 
-    The object's creation is no lower bound, since an earlier object of its name may have had the same value.
+    # The key has not changed since. This is infinite if nothing shows that.
+    latest: float
+    # Set if that write is known to have changed the key: the second in which it was made.
+    changed_at: float | None = None
+
+
+class Writers:
+    """The field managers of one object, indexed once so that asking about each of its keys stays cheap."""
+
+    def __init__(self, live: LiveObject) -> None:
+        self._live = live
+        self._data_owners: dict[str, list[ManagedFields]] = defaultdict(list)
+        for manager in live.managers:
+            for key in manager.owned("data") | manager.owned("binaryData"):
+                self._data_owners[key].append(manager)
+        # An apply can set any key of a Secret through stringData. That takes the key from no other owner, and leaves
+        # no trace once a later apply omits it. So each such manager may have written any key.
+        self._appliers = [
+            manager
+            for manager in live.managers
+            if SECRET.matches(live.ref) and manager.operation == "Apply" and not manager.is_keyturn
+        ]
+        self._only_keys = {id(manager): _only_key_written(manager, live) for manager in live.managers}
+
+    def possible(self, key: str) -> list[ManagedFields]:
+        """Return the managers that may have given a key its present value."""
+        # A write of `data` takes the key from its other owners, so the earliest of those already saw this value.
+        return [*sorted(self._data_owners.get(key, ()), key=lambda owner: owner.time)[:1], *self._appliers]
+
+    def last_write(self, key: str, *, is_recorded: bool = False) -> LastWrite:
+        """Return the last write of a key. If Keyturn's own writes are `is_recorded`, only the others' count."""
+        managers = self.possible(key)
+        if is_recorded and any(owner.name in CONTENT_MANAGERS for owner in self._data_owners.get(key, ())):
+            managers = self._appliers
+        elif not managers:
+            return LastWrite(math.inf)
+        last = max(managers, key=lambda manager: manager.time, default=None)
+        if last is None:
+            return LastWrite(0)
+        return LastWrite(last.time + 1, last.time if self._only_keys[id(last)] == key else None)
+
+    def last_foreign_write(self) -> float:
+        """Return a time after every write of the object that anyone but Keyturn is known to have made."""
+        return max((manager.time + 1 for manager in self._live.managers if not manager.is_keyturn), default=0)
+
+    def is_creation(self, write: LastWrite) -> bool:
+        """Whether a write was the one that created the object, and not another of the same second."""
+        in_first_second = [manager for manager in self._live.managers if manager.time <= self._live.created]
+        return write.latest <= self._live.created + 1 and len(in_first_second) <= 1
+
+
+def has_untimed_write(live: LiveObject, pods: Iterable[Object]) -> bool:
+    """Whether the object has been written since the latest time in its managedFields.
+
+    A write that only removes a field, such as a key, moves no time. It still shows if the object's resourceVersion is
+    greater than that of a Pod which was written after that time.
     """
-    owners = live.key_owners.get(key, ())
-    # A write of `data` takes the key from its other owners there, so the earliest of those owners still saw the present
-    # value. stringData is owned apart and is never taken, so any of its owners may have written last.
-    by_string_data = [owner.time for owner in owners if key in owner.owned("stringData")]
-    by_data = [owner.time for owner in owners if any(key in owner.owned(name) for name in ("data", "binaryData"))]
-    last_write = max([*by_string_data, *sorted(by_data)[:1]], default=math.inf)
-    is_plausible = unchanged_until < last_write + 1 <= now + 2
-    latest = last_write + 1 if is_plausible else now + 1
-    if any(owner.time == last_write and _wrote_only(owner, key, live) for owner in owners):
-        return Change(max(unchanged_until, last_write), latest, live.version)
-    is_as_created = last_write <= live.created and not unchanged_until
-    return Change(unchanged_until, latest, 0 if is_as_created else live.version)
+    if not live.managers or math.isinf(last := max(manager.time for manager in live.managers)):
+        return True
+    since = format_timestamp(last)
+    return any(
+        entry.get("time", "") > since
+        for pod in pods
+        if int(pod["metadata"]["resourceVersion"]) < live.version
+        for entry in pod["metadata"].get("managedFields") or ()
+    )
 
 
-def _wrote_only(manager: ManagedFields, key: str, live: LiveObject) -> bool:
-    """Whether this key is all that the manager has changed, so that the manager's time is the time of that change."""
+def _only_key_written(manager: ManagedFields, live: LiveObject) -> str | None:
+    """Return the key if it is all that the manager has changed, so that the manager's time is that of the change."""
     data_fields = DATA_FIELDS[live.ref.kind]
     is_timed_update = manager.operation == "Update" and math.isfinite(manager.time)
     is_after_creation = manager.time > live.created or len(live.managers) > 1
-    return (
-        is_timed_update
-        and is_after_creation
-        and manager.owned() <= {"metadata", *data_fields}
-        and {name for section in data_fields for name in manager.owned(section)} == {key}
+    owns_nothing_else = (
+        manager.owned() <= {"metadata", *data_fields}
         and manager.owned("metadata") <= {"annotations"}
         and manager.owned("metadata", "annotations") <= {LAST_APPLIED}
     )
+    keys = {name for section in data_fields for name in manager.owned(section)}
+    return keys.pop() if is_timed_update and is_after_creation and owns_nothing_else and len(keys) == 1 else None

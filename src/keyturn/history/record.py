@@ -1,24 +1,33 @@
-"""The record of an object's keys, as it is stored: each key's fingerprint, and when the key last changed.
+"""The record that Keyturn puts on an object that it writes: each key's fingerprint, and the end of its timeline.
 
-The record is JSON in the annotation `keyturn.dev/keys`, and the controller keeps a copy in the same form. Clusters
-store the names of these fields, so none may change, and a new field must be optional.
+The record is JSON in the annotation `keyturn.dev/keys`. It is part of the same write as the values, so a run that is
+killed cannot leave one without the other. Clusters store the names of these fields, so none may change, and a new
+field must be optional.
 """
 
-import base64
-import hmac
 import math
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated, NamedTuple, TypeAlias
+from typing import Annotated, TypeAlias
 
 import msgspec
 
 from keyturn.errors import InputError
-from keyturn.history.changes import Change, PastValue
-from keyturn.kube.data import Contents
+from keyturn.history.fingerprints import key_id
+from keyturn.history.timeline import (
+    ANY_KEY,
+    GONE,
+    NO_KEY,
+    NO_OBJECT,
+    OTHER,
+    UNKNOWN,
+    Change,
+    Timeline,
+    Timelines,
+    same_value,
+    timeline_of,
+)
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.metadata import annotations
-from keyturn.kube.refs import Ref
 from keyturn.kube.well_known import RECORD
 from keyturn.values import Value
 
@@ -31,31 +40,37 @@ _WRITE_SECONDS = 600
 _REMOVALS_KEPT = 50
 _PAST_VALUES_KEPT = 30
 # A time past this bound is damage, and sums with it would overflow.
-_Time: TypeAlias = Annotated[float, msgspec.Meta(gt=-1e11, lt=1e11)]
+StoredTime: TypeAlias = Annotated[float, msgspec.Meta(gt=-1e11, lt=1e11)]
 
 
-class RecordedKey(NamedTuple):
-    """What a record says of one key."""
-
-    # None for a key that was removed.
-    fingerprint: str | None
-    change: Change
-
-
-class _Entry(msgspec.Struct, omit_defaults=True):
-    """One `Change`, and the fingerprints of all the keys that share it."""
-
-    after: _Time
+class _PastValue(msgspec.Struct, frozen=True):
+    fingerprint: str
+    # The key took the value between these two times, at this version.
+    after: StoredTime
+    before: StoredTime
     version: int
+    # It still had the value at this time.
+    until: StoredTime
+
+
+class _Entry(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The last change of some keys."""
+
+    after: StoredTime
+    version: int
+    # The fingerprint of each of those keys, or None for one that was removed.
     keys: dict[str, str | None]
     # The write that makes a change cannot know when it will land. Until a later write fills this in, the time that
     # managedFields give for the record stands in.
-    before: _Time | None = None
+    before: StoredTime | None = None
     written: bool = False
     pending: bool = False
-    replaced: PastValue | None = None
-    restored: PastValue | None = None
+    # The value that the change replaced. It is kept while the change is pending, so that a rollback is recognised.
+    replaced: _PastValue | None = None
+    # An earlier time at which the key had the same value.
+    restored: _PastValue | None = None
     manual: bool = msgspec.field(default=False, name="bounded")
+    # The object existed before the change, and lacked the key.
     added: bool = False
 
 
@@ -66,54 +81,55 @@ class _Format(msgspec.Struct):
 class Record(_Format, rename="camel", omit_defaults=True):
     """A record as it was decoded."""
 
-    # Identifies the key that the fingerprints were made with.
     key_id: str
     # The fingerprints were still true at this time.
-    seen: _Time
+    seen: StoredTime
     changes: list[_Entry]
-    # Only in the controller's copy, and only while the object has no record of its own: the resourceVersion of the
-    # object that the copy was last checked against.
-    checked_version: int | None = None
+    # Until this time and version, the object may have had keys that the record does not name.
+    keys_known_from: tuple[StoredTime, int] | None = None
+    # Other writers' keys are left out, as there are too many of them.
+    partial: bool = False
 
-    def recorded_keys(self, holder: LiveObject | None = None) -> dict[str, RecordedKey]:
-        """Return what is recorded of each key. `holder` is the object that the record is on, unless it is a copy."""
+    def timelines(self, holder: LiveObject | None = None) -> dict[str, Timeline]:
+        """Return each key's timeline until `seen`. `holder` is the object that the record is on, if it is on one."""
         owners = holder.metadata_owners("annotations", RECORD) if holder else ()
-        written_at = min((owner.time + 1 for owner in owners), default=math.inf)
-        found: dict[str, RecordedKey] = {}
+        written_by = min((owner.time + 1 for owner in owners), default=math.inf)
+        found: dict[str, Timeline] = {ANY_KEY: (Change(NO_KEY),)}
+        if self.keys_known_from:
+            found[ANY_KEY] = (Change(UNKNOWN), Change(NO_KEY, 0, *self.keys_known_from))
         for entry in self.changes:
-            latest = entry.before or min(written_at, entry.after + _WRITE_SECONDS)
-            flags = entry.written, entry.pending, entry.replaced, entry.restored, entry.manual, entry.added
-            change = Change(entry.after, latest, entry.version, *flags)
-            found |= {key: RecordedKey(fingerprint, change) for key, fingerprint in entry.keys.items()}
+            latest = entry.before or (written_by if math.isfinite(written_by) else entry.after + _WRITE_SECONDS)
+            # A record that was written by a clock ahead of the server's cannot say how early the change was.
+            earliest = entry.after if entry.after <= latest else 0
+            last = Change(NO_KEY, earliest, latest, entry.version, False, entry.written, entry.pending, entry.manual)
+            past = _past(entry, last)
+            found |= {key: (*past, replace(last, value=value or NO_KEY)) for key, value in entry.keys.items()}
         return found
 
-    def key_changes(self) -> dict[str, Change]:
-        """Return the last change of each key, from a copy of a record."""
-        return {key: recorded.change for key, recorded in self.recorded_keys().items()}
 
-
-def encode_record(
-    ref: Ref,
-    contents: Contents,
-    changes: Mapping[str, Change],
-    fingerprint_key: Value,
-    now: float,
-    checked_version: int | None = None,
-) -> str:
+def encode_record(timelines: Timelines, fingerprint_key: Value, now: float, *, partial: bool = False) -> str:
     """Return the text of a record. A change whose `latest` is infinite is the one that is being written with it."""
-    if sum(bool(change.replaced or change.restored) for change in changes.values()) > _PAST_VALUES_KEPT:
-        changes = {key: replace(change, replaced=None, restored=None) for key, change in changes.items()}
-    removals = sorted(changes.keys() - contents.data.keys(), key=lambda key: changes[key].earliest, reverse=True)
-    forgotten = {key for key in removals[_REMOVALS_KEPT:] if not changes[key].pending}
-    entries: dict[Change, _Entry] = {}
-    for key, change in changes.items():
-        if key in forgotten:
-            continue
-        if change not in entries:
-            entries[change] = _entry(change)
-        value = contents.data.get(key)
-        entries[change].keys[key] = None if value is None else fingerprint(fingerprint_key, ref, key, value)
-    record = Record(FORMAT, _key_id(fingerprint_key), _rounded_down(now), list(entries.values()), checked_version)
+    named = {key: timeline for key, timeline in timelines.items() if key != ANY_KEY}
+    removed = [key for key, timeline in named.items() if timeline[-1].value in GONE]
+    removed.sort(key=lambda key: named[key][-1].earliest, reverse=True)
+    forgotten = {key for key in removed[_REMOVALS_KEPT:] if not named[key][-1].pending}
+    entries = {key: _entry(timeline) for key, timeline in named.items() if key not in forgotten}
+    if sum(bool(entry.replaced or entry.restored) for entry in entries.values()) > _PAST_VALUES_KEPT:
+        entries = {key: msgspec.structs.replace(each, replaced=None, restored=None) for key, each in entries.items()}
+    shared: dict[bytes, _Entry] = {}
+    for key, entry in entries.items():
+        last = named[key][-1]
+        shared.setdefault(msgspec.json.encode(entry), entry).keys[key] = last.value if last.is_value else None
+
+    # The changes up to which some key is not named are those of the unknown keys, and the forgotten removals.
+    unnamed = [named[key][-1] for key in forgotten] + list(timeline_of(timelines, ANY_KEY)[1:])
+    known_from = None
+    if unnamed:
+        known_from = (
+            math.ceil(min(max(each.latest for each in unnamed), now + 2)),
+            max(each.version for each in unnamed),
+        )
+    record = Record(FORMAT, key_id(fingerprint_key), _rounded_down(now), list(shared.values()), known_from, partial)
     return msgspec.json.encode(record).decode()
 
 
@@ -128,16 +144,16 @@ def decode_record(text: str, fingerprint_key: Value, about: str = "a record") ->
         found = msgspec.json.decode(text, type=Record)
     except (msgspec.DecodeError, RecursionError):
         return None
-    return found if found.key_id == _key_id(fingerprint_key) else None
+    return found if found.key_id == key_id(fingerprint_key) else None
 
 
-def trusted_record(live: LiveObject, fingerprint_key: Value | None) -> Record | None:
+def trusted_record(live: LiveObject, fingerprint_key: Value) -> Record | None:
     """Return the record on an object, unless there is none or it came back with a backup.
 
     A restored backup brings a record that fits its values, and that knows nothing of what has run since.
     """
     text = annotations(live.body).get(RECORD)
-    found = decode_record(text, fingerprint_key, live.ref.qualified) if text and fingerprint_key else None
+    found = decode_record(text, fingerprint_key, live.ref.qualified) if text else None
     if found is None:
         return None
     is_older_than_object = live.created > found.seen + _WRITE_SECONDS
@@ -145,32 +161,48 @@ def trusted_record(live: LiveObject, fingerprint_key: Value | None) -> Record | 
     return None if is_older_than_object or was_written_by_another else found
 
 
-def fingerprint(fingerprint_key: Value, ref: Ref, key: str, value: Value) -> str:
-    """Return a keyed hash of a value. The names are hashed with it, so two keys with one value do not show that."""
-    return _digest(fingerprint_key, f"{ref}\0{key}\0".encode() + value.reveal(), 12)
+def _past(entry: _Entry, last: Change) -> Timeline:
+    """Return the part of a timeline that comes before an entry's change."""
+    values = [each for each in (entry.restored, entry.replaced) if each]
+    if not values:
+        if entry.added or (entry.written and not entry.version):
+            return (Change(NO_KEY if entry.added else NO_OBJECT),)
+        return (Change(OTHER if entry.version and last.earliest else UNKNOWN),)
+    timeline = [Change(OTHER if values[0].version and values[0].after else UNKNOWN)]
+    changes = [Change(each.fingerprint, each.after, each.before, each.version) for each in values]
+    for value, change, following in zip(values, changes, [*changes[1:], last], strict=True):
+        timeline.append(change)
+        if value is entry.restored or value.until < following.earliest:
+            timeline.append(Change(OTHER, value.until, following.latest, following.version))
+    return tuple(timeline)
 
 
-def _entry(change: Change) -> _Entry:
+def _entry(timeline: Timeline) -> _Entry:
+    *past, last = timeline
+
+    def past_value(index: int | None) -> _PastValue | None:
+        if index is None:
+            return None
+        change, until = timeline[index], timeline[index + 1].earliest
+        if math.isinf(change.latest):
+            return None
+        after = _rounded_down(change.earliest)
+        return _PastValue(change.value, after, math.ceil(change.latest), change.version, _rounded_down(until))
+
+    restored = next((i for i in reversed(range(len(past))) if past[i].is_value and same_value(past[i], last)), None)
+    is_replacement = past and past[-1].is_value and not same_value(past[-1], last)
     return _Entry(
-        after=_rounded_down(change.earliest),
-        version=change.version,
+        after=_rounded_down(last.earliest),
+        version=last.version,
         keys={},
-        before=None if math.isinf(change.latest) else math.ceil(change.latest),
-        written=change.written,
-        pending=change.pending,
-        replaced=change.replaced if change.pending else None,
-        restored=change.restored,
-        manual=change.manual,
-        added=change.added,
+        before=None if math.isinf(last.latest) else math.ceil(last.latest),
+        written=last.written,
+        pending=last.pending,
+        replaced=past_value(len(past) - 1 if is_replacement and last.pending else None),
+        restored=past_value(restored),
+        manual=last.manual,
+        added=bool(last.written and last.version and past and past[-1].value in GONE),
     )
-
-
-def _key_id(fingerprint_key: Value) -> str:
-    return _digest(fingerprint_key, b"key id", 6)
-
-
-def _digest(fingerprint_key: Value, message: bytes, size: int) -> str:
-    return base64.urlsafe_b64encode(hmac.digest(fingerprint_key.reveal(), message, "sha256")[:size]).decode()
 
 
 def _rounded_down(seconds: float) -> float:

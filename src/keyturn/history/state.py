@@ -1,113 +1,120 @@
-"""What Keyturn keeps for a whole namespace, in the state Secret `keyturn-fingerprint-key`.
+"""What Keyturn keeps for a whole namespace, in Secrets of its own.
 
-The key `key` holds the random bytes that fingerprints are made with. The other keys are what the controller has
-learned, which the commands read too, so that both come to the same verdicts:
+The state Secret `keyturn-fingerprint-key` has, under `key`, the random bytes that fingerprints are made with. Its other
+keys are entries. When it is full, they go on in the pages `keyturn-history-1`, `-2` and so on, whose number is under
+`pages`. The commands read what the controller has learned, so both come to the same verdicts.
 
-| Key | Holds |
+| Entry | Holds |
 |---|---|
-| `secret.db` | a copy of the object's record, which outlives the object |
-| `deployment.web` | the stamp of the workload's last restart, which outlives an owner's revert of the template |
-| `pods.deployment.web` | by Pod uid, a stamp for each Pod that is known to have reached its node after a change |
+| `history.secret.db` | the object's timelines, which outlive the object |
+| `deployment.web` | the stamp of the controller's last restart, which outlives an owner's revert of the template |
+| `pod.UID` | the `PodOrder` of a Pod that times alone cannot place against a change |
 """
 
 import hashlib
-from collections.abc import Mapping
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-import msgspec
-
-from keyturn.history.changes import Change
-from keyturn.history.managed_fields import estimate_change
-from keyturn.history.record import Record, decode_record, fingerprint, trusted_record
+from keyturn.history.entries import decode_history
+from keyturn.history.observe import ObjectHistory, observe, timelines_on_object
+from keyturn.history.stamps import PodOrder
+from keyturn.history.timeline import Timelines, delivered, timeline_of, with_flags
 from keyturn.kube.live_object import LiveObject
+from keyturn.kube.metadata import TimeRange
+from keyturn.kube.objects import Object
 from keyturn.kube.refs import MAX_NAME_LENGTH, Ref
 from keyturn.kube.resources import SECRET
-from keyturn.kube.well_known import STATE_SECRET
+from keyturn.kube.well_known import HISTORY_PREFIX, STATE_SECRET
 from keyturn.values import Value
 
 FINGERPRINT_KEY = "key"
+PAGE_COUNT = "pages"
+HISTORY_ENTRY = "history."
+# Where a namespace has no key yet, fingerprints are still needed to compare values within one run.
+_PASSING_KEY = Value(secrets.token_bytes(32))
+# A damaged count must not send a command after millions of Secrets.
+_MAX_PAGES = 10_000
 
 
-def state_ref(namespace: str) -> Ref:
-    """Return the reference to a namespace's state Secret."""
-    return SECRET.ref(namespace, STATE_SECRET)
+def state_ref(namespace: str, page: int = 0) -> Ref:
+    """Return the reference to a namespace's state Secret, or to one of its further pages."""
+    return SECRET.ref(namespace, f"{HISTORY_PREFIX}{page}" if page else STATE_SECRET)
 
 
-def entry_name(ref: Ref) -> str:
-    """Return the key of the state Secret that holds an object's record, or a workload's last stamp."""
+def page_count(state_secret: LiveObject | None) -> int:
+    """Return how many further pages a state Secret has."""
+    text = state_secret.contents.data.get(PAGE_COUNT, Value(b"")).reveal() if state_secret else b""
+    return min(int(text), _MAX_PAGES) if text.isdigit() and len(text) < 10 else 0
+
+
+def history_entry(ref: Ref) -> str:
+    """Return the name of the entry that holds an object's history."""
+    return _fitting(f"{HISTORY_ENTRY}{ref.kind.lower()}.{ref.name}")
+
+
+def stamp_entry(ref: Ref) -> str:
+    """Return the name of the entry with a workload's last stamp. An object's history of format 1 is named likewise."""
     return _fitting(f"{ref.kind.lower()}.{ref.name}")
 
 
-def pods_entry_name(workload: Ref) -> str:
-    """Return the key of the state Secret that holds the stamps of a workload's Pods."""
-    return _fitting(f"pods.{workload.kind.lower()}.{workload.name}")
+def order_entry(pod_uid: str) -> str:
+    """Return the name of the entry that holds a Pod's order."""
+    return f"pod.{pod_uid}"
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class NamespaceState:
-    """The contents of a state Secret. A namespace that Keyturn has never written to has no key and no entries."""
+    """The entries of all of a namespace's pages. One that Keyturn has never written to has none, and no stored key."""
 
-    fingerprint_key: Value | None = None
+    stored_key: Value | None = None
     entries: Mapping[str, str] = field(default_factory=dict)
+    # The number of the page that each entry is on.
+    pages: Mapping[str, int] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, secret: LiveObject | None) -> Self:
-        """Read a state Secret, or stand for one that does not exist."""
-        data = dict(secret.contents.data) if secret else {}
-        key = data.pop(FINGERPRINT_KEY, None)
-        return cls(key or None, {name: value.reveal().decode(errors="replace") for name, value in data.items()})
+    def of(cls, pages: Sequence[LiveObject | None]) -> Self:
+        """Read the state Secret and its further pages, in order, with None for one that does not exist."""
+        entries, numbers = {}, {}
+        # An entry that is on two pages was being moved, and entries move only to later pages.
+        for number, page in enumerate(pages):
+            for name, value in page.contents.data.items() if page else ():
+                if name not in (FINGERPRINT_KEY, PAGE_COUNT):
+                    entries[name], numbers[name] = value.reveal().decode(errors="replace"), number
+        return cls((pages[0].contents.data.get(FINGERPRINT_KEY) if pages[0] else None) or None, entries, numbers)
+
+    @property
+    def fingerprint_key(self) -> Value:
+        """The stored key, or else one that lasts only as long as this process."""
+        return self.stored_key or _PASSING_KEY
 
     def last_restart(self, workload: Ref) -> str:
         """Return the stamp of the controller's last restart of a workload, or an empty one."""
-        return self.entries.get(entry_name(workload), "")
+        return self.entries.get(stamp_entry(workload), "")
 
-    def pod_stamps(self, workload: Ref) -> dict[str, str]:
-        """Return, by uid, a stamp for each Pod that the controller saw reach its node after a change."""
-        try:
-            text = self.entries.get(pods_entry_name(workload))
-            return msgspec.json.decode(text, type=dict[str, str]) if text else {}
-        except msgspec.DecodeError:
-            return {}
+    def pod_order(self, pod: Object) -> PodOrder:
+        """Return what is known of a Pod's place among changes, which is usually nothing."""
+        return PodOrder.decode(self.entries.get(order_entry(pod["metadata"]["uid"]), ""))
 
-    def changes(self, live: LiveObject, now: float) -> dict[str, Change]:
-        """Return the last change of each of an object's keys, and of each key that is known to have been removed."""
-        own = trusted_record(live, self.fingerprint_key)
-        if own is None and self.fingerprint_key and (text := self.entries.get(entry_name(live.ref))):
-            # An older copy proves nothing, as the key may have changed and changed back while no controller ran. An
-            # object without values is the controller's own view, which it took together with the copy.
-            copy = decode_record(text, self.fingerprint_key, live.ref.qualified)
-            if copy and (copy.checked_version == live.version or not live.has_values):
-                return copy.key_changes()
-        return changes_on_object(live, own, self.fingerprint_key, now)
+    def stored_history(self, ref: Ref) -> ObjectHistory | None:
+        """Return an object's history as far as it was last saved, if it ever was."""
+        text = self.entries.get(history_entry(ref)) or self.entries.get(stamp_entry(ref))
+        return decode_history(text, self.fingerprint_key, ref.qualified) if text else None
 
-
-def changes_on_object(
-    live: LiveObject, record: Record | None, fingerprint_key: Value | None, now: float
-) -> dict[str, Change]:
-    """Return each key's last change from the object alone: from its record where that fits, or else estimated."""
-    data = live.contents.data
-    if record is None or fingerprint_key is None:
-        return {key: estimate_change(live, key, now) for key in data}
-    changes = {}
-    for key, (recorded_fingerprint, recorded) in record.recorded_keys(live).items():
-        if key not in data:
-            # If the record still has a value for it, another writer removed the key, and nothing tells when.
-            changes[key] = Change(record.seen, now + 1, live.version) if recorded_fingerprint else recorded
-        elif recorded_fingerprint != fingerprint(fingerprint_key, live.ref, key, data[key]):
-            continue
-        elif recorded.written and _is_owned_by_others(live, key):
-            # The key was changed and changed back, so a container that started in between holds the other value.
-            latest = estimate_change(live, key, now, record.seen).latest
-            changes[key] = Change(recorded.earliest, latest, live.version)
-        else:
-            changes[key] = recorded
-    return {key: estimate_change(live, key, now, record.seen) for key in data.keys() - changes.keys()} | changes
-
-
-def _is_owned_by_others(live: LiveObject, key: str) -> bool:
-    owners = live.key_owners.get(key, ())
-    return bool(owners) and not any(owner.is_keyturn for owner in owners)
+    def timelines(self, ref: Ref, live: LiveObject | None, now: TimeRange, pods: Iterable[Object] = ()) -> Timelines:
+        """Return an object's timelines as a command sees them: `pending` means that a command has yet to deliver."""
+        key, stored, pods = self.fingerprint_key, self.stored_history(ref), list(pods)
+        on_object = timelines_on_object(live, key, now, pods) if live else {}
+        if live and not stored:
+            return on_object
+        timelines = {}
+        for name, timeline in observe(stored, live, key, now, pods).timelines.items():
+            own = timeline_of(on_object, name)[-1]
+            timelines[name] = with_flags(
+                delivered(timeline), pending=own.pending, manual=own.manual, written=own.written
+            )
+        return timelines
 
 
 def _fitting(name: str) -> str:

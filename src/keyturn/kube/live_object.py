@@ -1,6 +1,6 @@
 """A Secret, ConfigMap or Namespace as the cluster holds it, with its keys decoded and their owners looked up."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from keyturn.kube.data import DATA_FIELDS, Contents
@@ -18,8 +18,6 @@ class LiveObject:
     body: Object = field(repr=False)
     # The object comes from files that stand for the cluster. All of it then counts as Keyturn's own.
     offline: bool = False
-    # False for an outline.
-    has_values: bool = True
 
     @cached_property
     def contents(self) -> Contents:
@@ -68,12 +66,3 @@ class LiveObject:
     def metadata_owners(self, section: str, name: str) -> list[ManagedFields]:
         """Return the managers that own one label or annotation. `section` is "labels" or "annotations"."""
         return [manager for manager in self.managers if name in manager.owned("metadata", section)]
-
-    def outline(self, *, with_values: bool = False) -> "LiveObject":
-        """Return the object's identity and the names of its keys, which are enough to plan with and safe to keep."""
-        metadata = {name: self.metadata[name] for name in ("uid", "resourceVersion", "creationTimestamp")}
-        body = {"kind": self.ref.kind, "metadata": metadata, "immutable": self.immutable}
-        stripped = LiveObject(self.ref, body, has_values=False)
-        names = replace(Contents.with_unknown_values(self.contents.data), binary=self.contents.binary)
-        stripped.contents = self.contents if with_values else names
-        return stripped

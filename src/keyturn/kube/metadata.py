@@ -4,8 +4,16 @@ Any of these, and all of the metadata, may be missing or null. Times are seconds
 """
 
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from keyturn.kube.objects import Object
+
+
+class TimeRange(NamedTuple):
+    """A moment that is known to lie between two times."""
+
+    earliest: float
+    latest: float
 
 
 def annotations(body: Object) -> dict[str, str]:

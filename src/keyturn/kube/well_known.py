@@ -27,6 +27,8 @@ FORCE_SYNC = "keyturn.dev/force-sync"
 
 # Each namespace has one Secret of this name, with the key for fingerprints and what the controller has learned.
 STATE_SECRET = "keyturn-fingerprint-key"
+# The state goes on in further Secrets, whose names are this and a number.
+HISTORY_PREFIX = "keyturn-history-"
 # A rotation's journal is a Secret whose name starts with this.
 JOURNAL_PREFIX = "keyturn-rotation-"
 MANAGED_BY_KEYTURN = {"app.kubernetes.io/managed-by": "keyturn"}

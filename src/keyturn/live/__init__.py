@@ -1,17 +1,21 @@
 """Reading a live cluster for the pure packages. Nothing here changes the cluster.
 
-`read_snapshot` gathers what a plan needs, and `plan_live` plans from it, with a look inside the containers if the user
-asked for one. `plan_input`, `plan_refresh`, `read_status` and `read_for_check` do that for one command each.
+`read_snapshot` gathers what a plan needs, and `plan_live` plans from it. Where a verdict is in doubt, it reads further
+`evidence`, and looks inside the containers if the user asked for that (`probe`). `plan_input`, `plan_refresh`,
+`read_status` and `read_for_check` serve one command each.
 """
 
 from keyturn.live.check import read_for_check
+from keyturn.live.evidence import Findings, helm_could_settle, read_pod_orders, read_releases, versions_to_look_at
 from keyturn.live.planning import plan_input, plan_live, plan_refresh, read_status, require_namespace
 from keyturn.live.probe import probe
-from keyturn.live.snapshot import read_object, read_objects, read_snapshot
+from keyturn.live.snapshot import read_object, read_objects, read_snapshot, read_state_pages
 from keyturn.live.workloads import WorkloadList, list_workloads, read_workload
 
 __all__ = [
+    "Findings",
     "WorkloadList",
+    "helm_could_settle",
     "list_workloads",
     "plan_input",
     "plan_live",
@@ -20,8 +24,12 @@ __all__ = [
     "read_for_check",
     "read_object",
     "read_objects",
+    "read_pod_orders",
+    "read_releases",
     "read_snapshot",
+    "read_state_pages",
     "read_status",
     "read_workload",
     "require_namespace",
+    "versions_to_look_at",
 ]

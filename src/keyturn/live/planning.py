@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 from keyturn.cluster.client import Client
 from keyturn.consumers import declared_workloads
@@ -9,6 +10,7 @@ from keyturn.errors import InputError
 from keyturn.kube.kinds import Workload
 from keyturn.kube.refs import KeyRef, Ref
 from keyturn.kube.resources import NAMESPACE
+from keyturn.live.evidence import with_evidence
 from keyturn.live.probe import probe
 from keyturn.live.snapshot import read_namespace, read_objects, read_snapshot
 from keyturn.manifests.document import Document
@@ -36,16 +38,16 @@ async def plan_live(
     *,
     just_written: Collection[KeyRef] = (),
 ) -> Plan:
-    """Do as `make_plan`. If the options ask for a probe, look inside the containers first and plan with what they hold.
+    """Do as `make_plan`, with the evidence that settles doubts, and with a probe if the options ask for one.
 
-    Keys that are about to be written, or were `just_written`, are not looked for, since nobody can hold them yet.
+    Keys that are about to be written, or were `just_written`, are not probed for, since nobody can hold them yet.
     """
-    plan = make_plan(snapshot, scope, options, desired, declared)
+    replan = partial(make_plan, scope=scope, options=options, desired=desired, declared=declared)
+    plan = await with_evidence(client, replan(snapshot), replan)
     if not options.probe:
         return plan
     statuses = (each for each in plan.statuses if not each.change.is_planned and each.read.source not in just_written)
-    probed = replace(snapshot, probes=await probe(client, statuses, plan.catalog))
-    return make_plan(probed, scope, options, desired, declared)
+    return replan(replace(plan.snapshot, probes=await probe(client, statuses, plan.catalog)))
 
 
 async def plan_input(client: Client, documents: Sequence[Document], namespace: str, options: Options) -> Plan:
@@ -62,14 +64,12 @@ async def plan_input(client: Client, documents: Sequence[Document], namespace: s
 async def plan_refresh(client: Client, ref: Ref, keys: Collection[str], options: Options) -> Plan:
     """Plan the delivery of what an object holds now, to every consumer that is stale or in doubt.
 
-    Raises InputError if there is no such object, or if it has none of one of the `keys`.
+    Raises InputError if there is no such object and no Pod that could hold its values, or for an unknown key.
     """
     snapshot = await read_snapshot(client, {ref})
-    if not snapshot.objects[ref]:
-        holders = [str(workload.ref) for workload in snapshot.consumers_of({ref}) if workload.pods]
-        hint = f"; if it was deleted, {', '.join(holders)} may hold its values until restarted" if holders else ""
-        raise InputError(f"there is no {ref} in namespace {ref.namespace}{hint}")
-    if unknown := set(keys) - snapshot.history(ref).keys():
+    if not snapshot.objects[ref] and not snapshot.pods_reading(ref):
+        raise InputError(f"there is no {ref} in namespace {ref.namespace}")
+    if unknown := _unknown_keys(snapshot, {ref}, keys):
         raise InputError(f"{ref.qualified} has no key {', '.join(sorted(unknown))}")
     check_patterns(snapshot.workloads, options)
     return await plan_live(client, snapshot, PlanScope(frozenset({ref}), frozenset(keys), settles_doubt=True), options)
@@ -90,9 +90,16 @@ async def read_status(
         await require_namespace(client, namespace)
     if target and not refs:
         raise InputError(f"no workload in any namespace reads {target}")
-    if keys and (unknown := keys.difference(*map(snapshot.history, refs))):
+    if unknown := _unknown_keys(snapshot, refs, keys):
         raise InputError(f"no object that a workload reads has key {', '.join(sorted(unknown))}")
     return StatusReport.of(await plan_live(client, snapshot, PlanScope(refs, keys, settles_doubt=True), options))
+
+
+def _unknown_keys(snapshot: ClusterSnapshot, refs: Collection[Ref], keys: Collection[str]) -> set[str]:
+    """Return the keys that none of the objects has or is known to have had. A missing one may have had any."""
+    if not keys or not all(snapshot.objects[ref] for ref in refs):
+        return set()
+    return set(keys).difference(*map(snapshot.history, refs))
 
 
 async def require_namespace(client: Client, namespace: str) -> None:

@@ -1,6 +1,7 @@
 """Reading a snapshot: some objects, the workloads of their namespaces, and all else that their consumers read."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -9,7 +10,7 @@ from dataclasses import replace
 from keyturn.cluster.client import Client, ListOptions
 from keyturn.cluster.errors import Denied
 from keyturn.consumers import ReloaderSettings, is_literal, named_objects
-from keyturn.history import NamespaceState, state_ref
+from keyturn.history import NamespaceState, page_count, state_ref
 from keyturn.kube.data import DATA_FIELDS
 from keyturn.kube.kinds import Workload, resource_of
 from keyturn.kube.live_object import LiveObject
@@ -33,7 +34,7 @@ async def read_snapshot(
     `known` objects are not read again unless they have consumers, and `listed` saves listing the workloads again.
     Raises Denied if one of the objects, or the owner of one of their consumers, may not be read.
     """
-    namespaces = {ref.namespace for ref in refs} - {""}
+    began, namespaces = time.monotonic(), {ref.namespace for ref in refs} - {""}
     objects: dict[Ref, LiveObject | None] = {live.ref: live for live in known}
 
     async def states_then_workloads() -> tuple[dict[str, NamespaceState], WorkloadList]:
@@ -41,11 +42,11 @@ async def read_snapshot(
         states = await _read_states(client, namespaces)
         return states, listed or await list_workloads(client, namespaces, reloader)
 
-    (states, found), fresh = await asyncio.gather(
-        states_then_workloads(), read_objects(client, set(refs) - objects.keys())
+    (states, found), fresh, _ = await asyncio.gather(
+        states_then_workloads(), read_objects(client, set(refs) - objects.keys()), client.read_clock()
     )
     partial = ClusterSnapshot(objects | fresh, found.workloads, None, states, reloader=reloader or ReloaderSettings())
-    return await _with_other_sources(client, partial, found, refs, fresh.keys())
+    return await _with_other_sources(client, partial, found, refs, fresh.keys(), began)
 
 
 async def read_namespace(client: Client, namespace: str, only: Ref | None = None) -> ClusterSnapshot:
@@ -53,7 +54,8 @@ async def read_namespace(client: Client, namespace: str, only: Ref | None = None
 
     `only` keeps to the objects of one kind and name, whatever their namespace.
     """
-    found, reloader = await list_workloads(client, {namespace}), ReloaderSettings()
+    began, reloader = time.monotonic(), ReloaderSettings()
+    found, _ = await asyncio.gather(list_workloads(client, {namespace}), client.read_clock())
     existing, notes = await _objects_for_patterns(client, found.workloads, reloader)
     refs: set[Ref] = set()
     for workload in found.workloads:
@@ -65,7 +67,7 @@ async def read_namespace(client: Client, namespace: str, only: Ref | None = None
         read_objects(client, refs), _read_states(client, {ref.namespace for ref in refs})
     )
     partial = ClusterSnapshot(objects, found.workloads, None, states, notes=notes)
-    return await _with_other_sources(client, partial, found, refs, objects.keys())
+    return await _with_other_sources(client, partial, found, refs, objects.keys(), began)
 
 
 async def read_object(client: Client, ref: Ref) -> LiveObject | None:
@@ -106,8 +108,24 @@ async def read_objects(client: Client, refs: Collection[Ref]) -> dict[Ref, LiveO
 
 
 async def _read_states(client: Client, namespaces: Collection[str]) -> dict[str, NamespaceState]:
-    found = await read_objects(client, list(map(state_ref, namespaces)))
-    return {ref.namespace: NamespaceState.of(secret) for ref, secret in found.items()}
+    return dict(zip(namespaces, await asyncio.gather(*(read_state(client, each) for each in namespaces)), strict=True))
+
+
+async def read_state(client: Client, namespace: str) -> NamespaceState:
+    """Read what Keyturn keeps for a namespace."""
+    return NamespaceState.of(await read_state_pages(client, namespace))
+
+
+async def read_state_pages(client: Client, namespace: str) -> list[LiveObject | None]:
+    """Read a namespace's state Secret and its further pages. A page that may not be read is only missing evidence."""
+
+    async def read_page(number: int) -> LiveObject | None:
+        with suppress(Denied):
+            return await read_object(client, state_ref(namespace, number))
+        return None
+
+    first = await read_object(client, state_ref(namespace))
+    return [first, *await asyncio.gather(*map(read_page, range(1, page_count(first) + 1)))]
 
 
 async def _objects_for_patterns(
@@ -133,7 +151,12 @@ async def _objects_for_patterns(
 
 
 async def _with_other_sources(
-    client: Client, partial: ClusterSnapshot, listed: WorkloadList, refs: Collection[Ref], fresh: Collection[Ref]
+    client: Client,
+    partial: ClusterSnapshot,
+    listed: WorkloadList,
+    refs: Collection[Ref],
+    fresh: Collection[Ref],
+    began: float,
 ) -> ClusterSnapshot:
     """Add the other objects that the consumers of `refs` read, since one object can shadow another's keys."""
     consumers = partial.consumers_of(refs)
@@ -151,7 +174,9 @@ async def _with_other_sources(
             notes.append(f"keys that other objects shadow may count as read: {denied}")
 
     await asyncio.gather(*map(read_kind, DATA_FIELDS))
-    return replace(partial, objects=objects, now=client.clock.now(), notes=notes)
+    if not client.clock.is_known:
+        notes.append("the API server did not tell its time, so whatever depends on the present time is in doubt")
+    return replace(partial, objects=objects, now=client.clock.during(began), notes=notes)
 
 
 def _require_owner(workload: Workload, listed: WorkloadList) -> None:

@@ -10,9 +10,7 @@ from itertools import chain
 from keyturn.cluster.client import Client, ListOptions
 from keyturn.cluster.errors import Denied, NotFound
 from keyturn.consumers import ReloaderSettings, inherit_opt_in
-from keyturn.kube.kinds.grouping import group_workloads
-from keyturn.kube.kinds.registry import KINDS
-from keyturn.kube.kinds.workload import Listing, Workload
+from keyturn.kube.kinds import KINDS, Listing, Workload, group_workloads
 from keyturn.kube.objects import Object
 from keyturn.kube.resources import POD, Resource
 

@@ -9,7 +9,7 @@ import struct
 from decimal import Decimal
 from typing import TypeAlias
 
-from keyturn.go.syntax import INT64
+from keyturn.go import INT64
 from keyturn.kube.data import decode_base64
 
 Scalar: TypeAlias = str | int | float | bool | None

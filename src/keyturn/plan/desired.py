@@ -8,7 +8,7 @@ from keyturn.errors import InputError, Location, did_you_mean
 from keyturn.kube.data import DATA_FIELDS, Contents
 from keyturn.kube.objects import Object
 from keyturn.kube.refs import Ref, core_ref, is_name, is_namespace, ref_of
-from keyturn.kube.well_known import LAST_APPLIED, RECORD, STATE_SECRET
+from keyturn.kube.well_known import HISTORY_PREFIX, LAST_APPLIED, RECORD, STATE_SECRET
 from keyturn.manifests.document import Document
 
 _COMMON_FIELDS = ("apiVersion", "kind", "metadata")
@@ -110,8 +110,8 @@ def _read(document: Document, namespace: str) -> Desired:
     if kind != "Namespace" and not (isinstance(namespace, str) and is_namespace(namespace)):
         rule = "a string of up to 63 lower-case letters, digits and '-'"
         raise InputError(f"a namespace must be {rule}", document.locate("metadata", "namespace"))
-    if (kind, name) == ("Secret", STATE_SECRET):
-        raise InputError(f"secret/{STATE_SECRET} is Keyturn's own; leave it out of the input", document.location)
+    if kind == "Secret" and (name == STATE_SECRET or name.startswith(HISTORY_PREFIX)):
+        raise InputError(f"secret/{name} is Keyturn's own; leave it out of the input", document.location)
     for name_of_field, expected in (("type", str), ("immutable", bool)):
         if not isinstance(body.get(name_of_field), expected | None):
             raise InputError(f"{name_of_field} must be a {expected.__name__}", document.locate(name_of_field))

@@ -4,11 +4,22 @@ Keyturn shares objects with other writers, key by key. It changes or removes a k
 with `--adopt`, and it never writes an object that a controller would put back.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from keyturn.history import RECORD_BYTES_PER_KEY, Change, fingerprint
+from keyturn.history import (
+    ANY_KEY,
+    NO_KEY,
+    NO_OBJECT,
+    RECORD_BYTES_PER_KEY,
+    Change,
+    Timeline,
+    Timelines,
+    appended,
+    fingerprint,
+    timeline_of,
+)
 from keyturn.kube.data import DATA_FIELDS, Contents
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.metadata import annotations, is_terminating
@@ -23,6 +34,7 @@ from keyturn.values import Value
 _MAX_DATA_BYTES = 1 << 20
 # The API server allows 256 KiB for all annotations. The rest is left for the record's times.
 _MAX_ANNOTATION_BYTES = 240 << 10
+_MAX_FOREIGN_RECORD_BYTES = 2 << 10
 _REQUIRED_KEYS = {
     "kubernetes.io/tls": ("tls.crt", "tls.key"),
     "kubernetes.io/dockerconfigjson": (".dockerconfigjson",),
@@ -74,6 +86,11 @@ class Diff:
         return [*self.added, *self.changed, *self.removed]
 
     @property
+    def has_partial_record(self) -> bool:
+        """Whether other writers' keys are left out of the record, so that it leaves room for those writers' own."""
+        return sum(len(key) + RECORD_BYTES_PER_KEY for key in self.foreign) > _MAX_FOREIGN_RECORD_BYTES
+
+    @property
     def type(self) -> str:
         """The type that a Secret will have. An input that names none means the present one."""
         return str(self.desired.document.body.get("type") or _type_of(self.live))
@@ -91,20 +108,15 @@ class Diff:
             {**wanted.data, **{key: before.data[key] for key in staying}}, wanted.binary | before.binary & staying
         )
 
-    def history_after(
-        self, before: Mapping[str, Change], change: Change, fingerprint_key: Value | None
-    ) -> dict[str, Change]:
-        """Return each key's last change as it will be once this diff has been written as `change`."""
-        after = {**before, **dict.fromkeys(self.keys, change)}
-        if self.live:
-            after |= dict.fromkeys(self.added, replace(change, added=True))
-        if self.live and fingerprint_key:
-            for key in before.keys() & self.changed:
-                old, new = (
-                    fingerprint(fingerprint_key, self.ref, key, each.contents.data[key])
-                    for each in (self.live, self.desired)
-                )
-                after[key] = change.after(before[key], old, new)
+    def history_after(self, before: Timelines, change: Change, fingerprint_key: Value) -> dict[str, Timeline]:
+        """Return the object's timelines as they will be once this diff has been written as `change`."""
+        after = dict(before or {ANY_KEY: (Change(NO_KEY if self.live else NO_OBJECT),)})
+        data = {} if self.desired.absent else self.desired.contents.data
+        for key in [*self.keys, *([] if self.live else [ANY_KEY])]:
+            value = fingerprint(fingerprint_key, self.ref, key, data.get(key))
+            after[key] = appended(timeline_of(after, key), replace(change, value=value))
+        if not self.live and not before:
+            after[ANY_KEY] = (Change(NO_KEY),)
         return after
 
 
@@ -212,6 +224,9 @@ def _objections(diff: Diff, options: Options) -> Iterator[str]:
         yield f"a Secret of type {diff.type} needs key {' and '.join(missing)}"
     if sum(map(len, after.data.values())) > _MAX_DATA_BYTES:
         yield "its data is over Kubernetes' limit of 1 MiB"
-    annotation_bytes = sum(len(name) + len(text) for name, text in diff.desired.annotations.items())
-    if annotation_bytes + sum(len(key) + RECORD_BYTES_PER_KEY for key in after.data) > _MAX_ANNOTATION_BYTES:
+    dropped = (RECORD, LAST_APPLIED) if diff.strips_last_applied else (RECORD,)
+    kept = {name: text for name, text in annotations(live.body if live else {}).items() if name not in dropped}
+    annotation_bytes = sum(len(name) + len(text) for name, text in (kept | diff.desired.annotations).items())
+    recorded = after.data.keys() - (diff.foreign if diff.has_partial_record else ())
+    if annotation_bytes + sum(len(key) + RECORD_BYTES_PER_KEY for key in recorded) > _MAX_ANNOTATION_BYTES:
         yield "its annotations and the record of its keys would pass Kubernetes' limit of 256 KiB; split it"

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from keyturn.consumers import Catalog, declared_workloads
-from keyturn.history import PLANNED
+from keyturn.history import OTHER, PLANNED, Change
 from keyturn.kube.kinds import Workload
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.refs import KeyRef, Ref
@@ -36,9 +36,10 @@ class ChangePreview:
 
     def __init__(self, snapshot: ClusterSnapshot, catalog: Catalog, refs: Collection[Ref], options: Options) -> None:
         self._snapshot, self._options = snapshot, options
-        self._histories = {ref: dict.fromkeys(found.data, PLANNED) for ref in refs if (found := catalog.get(ref))}
+        changing = (Change(OTHER), PLANNED)
+        histories = {ref: dict.fromkeys(found.data, changing) for ref in refs if (found := catalog.get(ref))}
         # A status for each read of those keys, as if the key were about to change.
-        self.statuses = list(assess(snapshot, catalog, self._histories, options.rereads_files))
+        self.statuses = list(assess(snapshot, catalog, histories, options.rereads_files))
         self._to_update: dict[tuple[Ref, KeyRef], list[KeyStatus]] = defaultdict(list)
         for status in filter(PlanScope(frozenset(refs)).needs_update, self.statuses):
             self._to_update[status.workload.ref, status.read.source].append(status)
@@ -47,5 +48,4 @@ class ChangePreview:
         """Return what would happen to the workload if this key alone changed."""
         if to_update := self._to_update.get((workload.ref, key)):
             return update_step(workload, to_update, self._snapshot, self._options)
-        pending = self._histories.keys() & {key.object}
-        return idle_step(workload, pending, self._histories, self._snapshot, self._options)
+        return idle_step(workload, {key.object: [PLANNED]}, self._snapshot, self._options)

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from keyturn.consumers import on_change
 from keyturn.errors import InputError
+from keyturn.history import NO_OBJECT, Change, Histories
 from keyturn.kube.kinds import Workload, typed_kind
 from keyturn.kube.managed_fields import FieldManager
 from keyturn.kube.refs import Ref
@@ -77,14 +78,26 @@ class PlanScope:
         """Whether the objects are in more than one namespace, so that a report has to name each one's."""
         return len({ref.namespace for ref in self.objects} - {""}) > 1
 
+    def under_delivery(self, histories: Histories) -> dict[Ref, list[Change]]:
+        """Return, for each object that has any, the last changes whose delivery this run is to see through."""
+        found = {
+            ref: [timeline[-1] for timeline in timelines.values() if self.settles_doubt or timeline[-1].pending]
+            for ref, timelines in histories.items()
+        }
+        return {ref: changes for ref, changes in found.items() if changes}
+
     def needs_update(self, status: KeyStatus) -> bool:
         """Whether the run should bring this container up to date."""
-        if status.is_debugger or status.likely_current or (self.pending_only and not status.change.pending):
+        is_wanted = self.settles_doubt or status.is_pending
+        if status.is_debugger or status.likely_current or (self.pending_only and not status.is_pending):
             return False
         if status.verdict is Verdict.UNCONFIRMED:
-            # No restart would settle the doubt about a node's cache.
-            return not status.node_may_cache and (self.settles_doubt or status.change.pending)
-        return status.verdict is Verdict.STALE
+            # No restart would settle the doubt about a node's cache, or about an object that is not there to stamp.
+            # A container that surely ran with the earlier immutable object is still reported as left behind.
+            is_curable = status.change.value != NO_OBJECT and not (status.node_may_cache and status.possible)
+            return is_wanted and is_curable
+        # A container that could not start again must not keep the run from the object's other keys.
+        return status.verdict is Verdict.STALE and (is_wanted or not status.needs_what_is_gone)
 
 
 def matches_workload(pattern: str, ref: Ref) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from keyturn.consumers import Catalog, UnmodelledRead, unmodelled_reads
-from keyturn.history import PLANNED, Histories
+from keyturn.history import PLANNED, Histories, Timelines, timeline_of
 from keyturn.kube.kinds import Workload
 from keyturn.kube.refs import Ref
 from keyturn.kube.resources import NAMESPACE
@@ -28,7 +28,7 @@ class Plan:
     options: Options
     # One for each desired object, whether or not it changes.
     diffs: Sequence[Diff]
-    # What the objects that have consumers will hold once the diffs are written, and when their keys last changed.
+    # What the objects that have consumers will hold once the diffs are written, and their keys' timelines.
     catalog: Catalog
     histories: Histories
     # The verdict on each read of those keys, as it will be straight after the write.
@@ -82,7 +82,9 @@ def make_plan(
     }
     statuses = list(assess(snapshot, catalog, histories, options.rereads_files, immutable_to_create))
     changing = {diff.ref for diff in diffs if diff.keys or diff.verb is Verb.DELETE}
-    steps = plan_steps(snapshot, filter(scope.needs_update, statuses), changing, histories, options)
+    steps = plan_steps(
+        snapshot, filter(scope.needs_update, statuses), changing, scope.under_delivery(histories), options
+    )
     deployed = {workload.ref for workload in snapshot.workloads}
     steps += [
         Step(workload, Action.NONE, reason="it is not deployed yet")
@@ -115,15 +117,19 @@ def _after_writes(snapshot: ClusterSnapshot, scope: PlanScope, diffs: Sequence[D
     """Return the contents and the history that each object with a consumer will have once the diffs are written."""
     consumed = {ref for workload in snapshot.workloads for ref in snapshot.sources(workload)}
     catalog = {ref: live.contents if live else None for ref, live in snapshot.objects.items() if ref in consumed}
-    histories = {
-        ref: {key: change for key, change in snapshot.history(ref).items() if key in scope.keys or not scope.keys}
-        for ref in scope.objects & consumed
-    }
+    histories: dict[Ref, Timelines] = {}
+    for ref in scope.objects & consumed:
+        timelines = snapshot.history(ref)
+        histories[ref] = (
+            {key: timeline_of(timelines, key) for key in scope.keys} if scope.keys and timelines else timelines
+        )
     for diff in diffs:
         if diff.ref in consumed and diff.verb is not Verb.NONE:
             catalog[diff.ref] = diff.after
-            fingerprint_key = snapshot.state(diff.ref.namespace).fingerprint_key
-            histories[diff.ref] = diff.history_after(histories[diff.ref], PLANNED, fingerprint_key)
+            state = snapshot.state(diff.ref.namespace)
+            # The record of a new object will say that it had been missing, unless more is known of its past.
+            before = histories[diff.ref] if diff.live or state.stored_history(diff.ref) else {}
+            histories[diff.ref] = diff.history_after(before, PLANNED, state.fingerprint_key)
     return catalog, histories
 
 

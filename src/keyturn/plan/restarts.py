@@ -11,13 +11,12 @@ from collections.abc import Collection, Iterable
 from typing import TypeAlias
 
 from keyturn.history import Change, is_stamped, same_restart
-from keyturn.kube.kinds.rolling import RollingWorkload
-from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.kinds import RollingWorkload, Workload
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.metadata import conditions, controller_of, created_at, has_condition, is_terminating, parse_timestamp
 from keyturn.kube.objects import Object
-from keyturn.kube.pods import container_statuses
 from keyturn.kube.well_known import RESTARTED_FOR
+from keyturn.verdicts import pod_problem
 
 # Each change together with the object that it was made to, or None if that does not exist yet.
 ObjectChanges: TypeAlias = Iterable[tuple[LiveObject | None, Change]]
@@ -25,7 +24,6 @@ ObjectChanges: TypeAlias = Iterable[tuple[LiveObject | None, Change]]
 # Only some kinds have a progress deadline. This is its default, and Keyturn holds a new Pod of any kind to it.
 _PROGRESS_SECONDS = 600
 # The kubelet gives these reasons for a container that it has tried to start, and will try again.
-_FAILED_STARTS = ("CrashLoopBackOff", "ImagePullBackOff", "ErrImagePull", "InvalidImageName", "ErrImageNeverPull")
 
 
 def rolling(workload: Workload) -> RollingWorkload | None:
@@ -80,13 +78,8 @@ def _is_failing(pod: Object, now: float) -> bool:
     if has_condition(pod, "Ready"):
         return False
     since = conditions(pod).get("Ready", {}).get("lastTransitionTime")
-    if now - (parse_timestamp(since) if since else created_at(pod)) > _PROGRESS_SECONDS:
-        return True
-    return any(
-        status.get("restartCount") or ((status.get("state") or {}).get("waiting") or {}).get("reason") in _FAILED_STARTS
-        for status in container_statuses(pod)
-        if not status.get("ready")
-    )
+    is_overdue = now - (parse_timestamp(since) if since else created_at(pod)) > _PROGRESS_SECONDS
+    return is_overdue or pod_problem(pod) is not None
 
 
 def who_reverted(workload: Workload) -> str:

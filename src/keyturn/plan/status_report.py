@@ -10,7 +10,7 @@ from keyturn.kube.kinds import Workload
 from keyturn.kube.refs import Ref
 from keyturn.plan.planner import Plan
 from keyturn.plan.steps import Step
-from keyturn.verdicts import KeyStatus, Summary, Verdict
+from keyturn.verdicts import KeyStatus, Summary, Undelivered, Verdict, find_undelivered
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,6 +27,8 @@ class StatusReport:
     objects: frozenset[Ref]
     # Whether a running container requires a key or an object that is gone, so that nothing says what it holds.
     has_missing_keys: bool
+    # The workloads that may hold the values, and do not run well with them.
+    undelivered: Sequence[Undelivered]
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
@@ -38,7 +40,8 @@ class StatusReport:
             missing += dict.fromkeys(f"{workload.ref.qualified}: {fault.message}" for fault in faults)
         started = [status for status in plan.statuses if status.start]
         notes = [*plan.snapshot.notes, *missing]
-        return cls(started, plan.steps, plan.unmodelled, notes, plan.scope.objects, has_missing_keys=bool(missing))
+        undelivered = find_undelivered(plan.snapshot, plan.histories, started)
+        return cls(started, plan.steps, plan.unmodelled, notes, plan.scope.objects, bool(missing), undelivered)
 
     @cached_property
     def summary(self) -> Summary:
@@ -46,12 +49,13 @@ class StatusReport:
         return Summary(self.statuses)
 
     @property
-    def is_stale(self) -> bool:
-        """Whether any container is known to hold an old value."""
-        return self.summary.verdict is Verdict.STALE
+    def is_sound(self) -> bool:
+        """Whether no container is known to hold an old value, and no delivery is known to have failed."""
+        return self.summary.verdict is not Verdict.STALE and not any(each.has_failed for each in self.undelivered)
 
     @property
     def beyond_doubt(self) -> bool:
         """Whether every container is current and nothing reads the objects unseen, as --strict demands."""
         has_unseen_reader = any(read.object in self.objects for _, read in self.unmodelled)
-        return self.summary.verdict is Verdict.CURRENT and not has_unseen_reader and not self.has_missing_keys
+        is_in_order = not (has_unseen_reader or self.has_missing_keys or self.undelivered)
+        return self.summary.verdict is Verdict.CURRENT and is_in_order

@@ -5,12 +5,12 @@ has one, and otherwise by eviction, which the user has to allow.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from keyturn.consumers import has_opted_in, on_change
-from keyturn.history import Histories, came_after, is_stamped
+from keyturn.history import Change, came_after, is_stamped
 from keyturn.kube.kinds import Workload
 from keyturn.kube.metadata import is_terminating
 from keyturn.kube.objects import Object
@@ -79,21 +79,22 @@ def plan_steps(
     snapshot: ClusterSnapshot,
     to_update: Iterable[KeyStatus],
     changing: set[Ref],
-    histories: Histories,
+    under_delivery: Mapping[Ref, Sequence[Change]],
     options: Options,
 ) -> list[Step]:
     """Return a step for each workload that is behind, that is still restarting, or that names a `changing` object."""
     by_workload: dict[int, list[KeyStatus]] = defaultdict(list)
     for status in to_update:
         by_workload[id(status.workload)].append(status)
-    pending = {ref for ref, changes in histories.items() if any(change.pending for change in changes.values())}
     steps = []
     for workload in snapshot.workloads:
         if id(workload) in by_workload:
             steps.append(update_step(workload, by_workload[id(workload)], snapshot, options))
             continue
         sources = snapshot.sources(workload)
-        step = idle_step(workload, pending & sources, histories, snapshot, options)
+        step = idle_step(
+            workload, {ref: under_delivery[ref] for ref in sources if ref in under_delivery}, snapshot, options
+        )
         named = sources | pull_secrets(workload.template, workload.ref.namespace)
         if step.action is not Action.NONE or not changing.isdisjoint(named):
             steps.append(step)
@@ -135,10 +136,10 @@ def update_step(
 
 
 def idle_step(
-    workload: Workload, pending: Collection[Ref], histories: Histories, snapshot: ClusterSnapshot, options: Options
+    workload: Workload, pending: Mapping[Ref, Sequence[Change]], snapshot: ClusterSnapshot, options: Options
 ) -> Step:
-    """Return the step of a workload with no container that is behind. `pending` are its objects under delivery."""
-    if _is_still_restarting(workload, pending, histories, snapshot) and not options.leaves_out(workload.ref):
+    """Return the step of a workload with no container that is behind. `pending` are its changes under delivery."""
+    if _is_still_restarting(workload, pending, snapshot) and not options.leaves_out(workload.ref):
         return Step(workload, Action.WAIT, reason="its last restart has not finished")
     if workload.is_batch:
         reason = "its next run reads the new value"
@@ -166,7 +167,7 @@ def _with_new_pods(step: Step, statuses: Sequence[KeyStatus], snapshot: ClusterS
     """Return the step with the way in which the Pods of `statuses` get replaced."""
     workload, roller = step.workload, rolling(step.workload)
     changes = [(snapshot.objects.get(status.object), status.change) for status in statuses]
-    if snapshot.now is not None and (held := why_not_replace(workload, distinct_pods(statuses), changes, snapshot.now)):
+    if snapshot.now and (held := why_not_replace(workload, distinct_pods(statuses), changes, snapshot.now.earliest)):
         return replace(step, action=Action.BLOCKED, reason=held)
     terminating, to_roll, to_evict, reason = [], [], [], ""
     for pod in distinct_pods(statuses):
@@ -209,14 +210,14 @@ def _with_new_pods(step: Step, statuses: Sequence[KeyStatus], snapshot: ClusterS
 
 
 def _is_still_restarting(
-    workload: Workload, pending: Collection[Ref], histories: Histories, snapshot: ClusterSnapshot
+    workload: Workload, pending: Mapping[Ref, Sequence[Change]], snapshot: ClusterSnapshot
 ) -> bool:
     """Whether a restart for a pending change has ended the old Pods, and has yet to bring up all the new ones."""
     if not pending or snapshot.now is None or not (roller := rolling(workload)) or roller.progress().is_complete:
         return False
     return any(
-        change.pending and is_stamped(workload.template, RESTARTED_FOR, live, change)
-        for ref in pending
+        is_stamped(workload.template, RESTARTED_FOR, live, change)
+        for ref, changes in pending.items()
         if (live := snapshot.objects.get(ref))
-        for change in histories[ref].values()
+        for change in changes
     )

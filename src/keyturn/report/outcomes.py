@@ -3,7 +3,7 @@
 from keyturn.delivery import Outcome, StepState
 from keyturn.kube.objects import Object
 from keyturn.report.plans import plan_data, step_data
-from keyturn.report.statuses import note_lines, reading_data, reading_table, tally
+from keyturn.report.statuses import key_status_data, note_lines, status_table, tally
 from keyturn.report.terminal import coloured, counted, listed, table
 
 
@@ -18,7 +18,7 @@ def outcome_lines(outcome: Outcome, *, strict: bool) -> list[str]:
         rows = [[r.step.workload.ref.qualified, coloured(r.state), r.detail] for r in outcome.results]
         lines += ["", *table(rows, "  ")]
     if behind := [reading for reading in outcome.not_current if reading.start]:
-        lines += ["", *reading_table(behind, "  ")]
+        lines += ["", *status_table(behind, "  ")]
     lines += note_lines(outcome.notes)
     started = [reading for reading in outcome.statuses if reading.start]
     verdicts = f" {tally(started)}" if started else ""
@@ -45,7 +45,7 @@ def outcome_data(outcome: Outcome) -> Object:
         "written": [{"namespace": found.ref.namespace or None, "object": str(found.ref)} for found in outcome.written],
         "unsure": [{"namespace": found.ref.namespace or None, "object": str(found.ref)} for found in outcome.unsure],
         "results": [step_data(r.step) | {"state": r.state, "detail": r.detail} for r in outcome.results],
-        "consumers": [reading_data(reading) for reading in outcome.statuses if reading.start],
+        "consumers": [key_status_data(reading) for reading in outcome.statuses if reading.start],
         "error": outcome.error and str(outcome.error),
         "notes": list(dict.fromkeys([*outcome.plan.notes, *outcome.notes])),
     }

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from keyturn.kube.objects import Object
 from keyturn.plan import Action, Diff, Plan, Step, Verb
-from keyturn.report.statuses import how, note_lines, outside_data, outside_notes
+from keyturn.report.statuses import how_it_is_read, note_lines, unmodelled_data, unmodelled_notes
 from keyturn.report.terminal import coloured, counted, listed, table
 
 _SIGNS = {Verb.CREATE: "+", Verb.UPDATE: "~", Verb.DELETE: "-", Verb.NONE: " "}
@@ -22,7 +22,7 @@ def plan_lines(plan: Plan) -> list[str]:
         qualify = plan.scope.spans_namespaces
         steps = sorted(plan.steps, key=lambda step: step.action is Action.NONE)
         lines += [*([""] if lines else []), *table([_step_row(step, qualify) for step in steps], "  ")]
-    lines += note_lines([*plan.notes, *outside_notes(plan.unmodelled)])
+    lines += note_lines([*plan.notes, *unmodelled_notes(plan.unmodelled)])
     if plan.refusals:
         lines.append("")
         for message, location, _ in plan.refusals:
@@ -68,7 +68,7 @@ def plan_data(plan: Plan) -> Object:
             {"file": location and location.file, "line": location and location.line, "message": message}
             for message, location, _ in plan.refusals
         ],
-        "outside": outside_data(plan.unmodelled),
+        "outside": unmodelled_data(plan.unmodelled),
         "notes": list(dict.fromkeys(plan.notes)),
     }
 
@@ -109,7 +109,7 @@ def _diff_lines(found: Diff) -> Iterator[str]:
 def _step_row(step: Step, qualify: bool) -> list[str]:
     keys = defaultdict(list)
     for status in step.to_update:
-        keys[status.read.source.object, how(status)].append(status.read.source.key)
+        keys[status.read.source.object, how_it_is_read(status)].append(status.read.source.key)
     details = [f"{listed(names, 3)} of {ref} by {via}" for (ref, via), names in keys.items()]
     may_read_once = not all(status.rereads for status in step.to_refresh)
     if step.action is Action.RESTART and may_read_once:

@@ -1,37 +1,40 @@
-"""Containers' verdicts, for `status` and the end of a run."""
+"""Containers' verdicts as text and as JSON, for `status` and for the end of a run."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from keyturn.consumers import UnmodelledRead
-from keyturn.kube.kinds.workload import Workload
+from keyturn.kube.kinds import Workload
 from keyturn.kube.objects import Object
 from keyturn.kube.pods import Role
 from keyturn.plan import Action, StatusReport
 from keyturn.report.terminal import coloured, counted, listed, table
-from keyturn.verdicts import WORST_FIRST, KeyStatus, Summary, Verdict
+from keyturn.verdicts import WORST_FIRST, KeyStatus, Summary, Verdict, probe_could_settle
 
 
-def how(reading: KeyStatus) -> str:
-    return f"{reading.read.via} (init)" if reading.container.role is Role.INIT else reading.read.via
+def how_it_is_read(status: KeyStatus) -> str:
+    """Return the way in which a key reaches its container, as a table shows it."""
+    return f"{status.read.via} (init)" if status.container.role is Role.INIT else status.read.via
 
 
-def reading_data(reading: KeyStatus) -> Object:
+def key_status_data(status: KeyStatus) -> Object:
+    """Return one verdict as an entry of the JSON field `consumers`."""
     return {
-        "namespace": reading.workload.ref.namespace,
-        "workload": str(reading.workload.ref),
-        "pod": reading.pod_name,
-        "container": reading.container.name,
-        "object": str(reading.read.source.object),
-        "key": reading.read.source.key,
-        "via": reading.read.via,
-        "verdict": reading.verdict,
-        "evidence": reading.evidence,
-        "reason": reading.reason,
+        "namespace": status.workload.ref.namespace,
+        "workload": str(status.workload.ref),
+        "pod": status.pod_name,
+        "container": status.container.name,
+        "object": str(status.object),
+        "key": status.read.source.key,
+        "via": status.read.via,
+        "verdict": status.verdict,
+        "evidence": status.evidence,
+        "reason": status.reason,
     }
 
 
-def outside_data(outside: Iterable[tuple[Workload, UnmodelledRead]]) -> list[Object]:
+def unmodelled_data(unmodelled: Iterable[tuple[Workload, UnmodelledRead]]) -> list[Object]:
+    """Return the reads that Keyturn cannot follow, as the JSON field `outside`."""
     return [
         {
             "namespace": workload.ref.namespace,
@@ -39,13 +42,14 @@ def outside_data(outside: Iterable[tuple[Workload, UnmodelledRead]]) -> list[Obj
             "via": read.via,
             "object": read.object and str(read.object),
         }
-        for workload, read in outside
+        for workload, read in unmodelled
     ]
 
 
-def outside_notes(outside: Iterable[tuple[Workload, UnmodelledRead]]) -> Iterator[str]:
+def unmodelled_notes(unmodelled: Iterable[tuple[Workload, UnmodelledRead]]) -> Iterator[str]:
+    """Yield one note for each way of reading that Keyturn cannot follow, with the workloads that use it."""
     users = defaultdict(list)
-    for workload, read in outside:
+    for workload, read in unmodelled:
         users[read, workload.ref.namespace].append(str(workload.ref))
     for (read, namespace), names in users.items():
         using = f", which uses {read.object}" if read.object else ""
@@ -53,65 +57,83 @@ def outside_notes(outside: Iterable[tuple[Workload, UnmodelledRead]]) -> Iterato
 
 
 def note_lines(notes: Iterable[str]) -> list[str]:
+    """Return a paragraph with each note once, or nothing if there is none."""
     lines = [f"Note: {note}" for note in dict.fromkeys(notes)]
     return ["", *lines] if lines else []
 
 
-def reading_table(readings: Sequence[KeyStatus], indent: str = "") -> list[str]:
-    """One row for the keys that a container has from one object in the same state."""
+def status_table(statuses: Sequence[KeyStatus], indent: str = "") -> list[str]:
+    """Return a table, the worst first, with one row for the keys that a container has from one object in one state."""
     rows: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    for reading in sorted(readings, key=lambda reading: WORST_FIRST.index(reading.verdict)):
-        place = (
-            reading.workload.ref.namespace,
-            reading.pod_name,
-            reading.container.name,
-            str(reading.read.source.object),
+    for status in sorted(statuses, key=lambda each: WORST_FIRST.index(each.verdict)):
+        place = status.workload.ref.namespace, status.pod_name, status.container.name, str(status.object)
+        why = "" if status.verdict is Verdict.CURRENT else status.reason
+        rows[*place, how_it_is_read(status), coloured(status.verdict), status.evidence, why].append(
+            status.read.source.key
         )
-        why = "" if reading.verdict is Verdict.CURRENT else reading.reason
-        rows[*place, how(reading), coloured(reading.verdict), reading.evidence, why].append(reading.read.source.key)
-    cells = [("NAMESPACE", "POD", "CONTAINER", "OBJECT", "KEY", "VIA", "VERDICT", "EVIDENCE", "WHY")]
-    lines = [list(cells[0]), *([*row[:4], listed(keys, 3), *row[4:]] for row, keys in rows.items())]
+    heading = ["NAMESPACE", "POD", "CONTAINER", "OBJECT", "KEY", "VIA", "VERDICT", "EVIDENCE", "WHY"]
+    lines = [heading, *([*row[:4], listed(keys, 3), *row[4:]] for row, keys in rows.items())]
     first = 0 if len({row[0] for row in rows}) > 1 else 1
     last = None if any(row[-1] for row in rows) else -1
     return table([line[first:last] for line in lines], indent)
 
 
-def tally(readings: Iterable[KeyStatus]) -> str:
-    """Each container counts once, by its worst verdict."""
-    summary = Summary(readings)
+def tally(statuses: Iterable[KeyStatus]) -> str:
+    """Return a sentence that counts the containers by verdict, and says how many were looked into."""
+    summary = Summary(statuses)
     if not summary.containers:
         return "No running container reads it."
     counts, observed = summary.counts, summary.observed
     inferred = len(summary.containers) - observed
-    evidence = (
-        f"{observed} observed, {inferred} inferred" if observed and inferred else "observed" if observed else "inferred"
-    )
+    evidence = "observed" if observed else "inferred"
+    if observed and inferred:
+        evidence = f"{observed} observed, {inferred} inferred"
     verdicts = ", ".join(f"{counts[verdict]} {coloured(verdict)}" for verdict in WORST_FIRST if counts[verdict])
     return f"{counted(len(summary.containers), 'container')}: {verdicts} ({evidence})."
 
 
-def status_lines(status: StatusReport, *, probed: bool) -> list[str]:
+def status_lines(report: StatusReport, *, probed: bool) -> list[str]:
+    """Return all that `status` prints."""
     stuck = [
         f"{step.workload.ref.qualified}: {step.reason}"
-        for step in status.steps
+        for step in report.steps
         if step.to_evict or step.action in (Action.SKIP, Action.BLOCKED, Action.WAIT)
     ]
-    lines = (
-        [*reading_table(status.statuses), "", tally(status.statuses)]
-        if status.statuses
-        else ["No running container reads a key."]
-    )
-    if not probed and any(reading.verdict is Verdict.UNCONFIRMED for reading in status.statuses):
-        lines.append("--probe reads inside the containers, and settles most doubts.")
-    fixable = {r.read.source.object for step in status.steps if step.acts for r in step.to_update}
-    lines += [f"To bring them up to date: keyturn refresh {ref} -n {ref.namespace}" for ref in sorted(fixable)]
-    return lines + note_lines([*stuck, *status.notes, *outside_notes(status.unmodelled)])
+    lines = ["No running container reads a key."]
+    if report.statuses:
+        lines = [*status_table(report.statuses), "", tally(report.statuses)]
+    lines += [f"Not delivered to {each.workload.ref.qualified}: {each.reason}." for each in report.undelivered]
+    return lines + _advice(report, probed) + note_lines([*stuck, *report.notes, *unmodelled_notes(report.unmodelled)])
 
 
-def status_data(status: StatusReport) -> Object:
-    held = {id(r): step.reason for step in status.steps if step.reason for r in step.to_update}
+def _advice(report: StatusReport, probed: bool) -> list[str]:
+    """Return the cheapest command that settles each doubt or mends each container. A probe comes before a restart."""
+    doubts = [each for each in report.statuses if each.verdict is Verdict.UNCONFIRMED]
+    to_probe = set() if probed else {each.object for each in doubts if probe_could_settle(each)}
+    behind = (each for step in report.steps if step.acts for each in step.to_update if not each.needs_what_is_gone)
+    to_refresh = {
+        each.object for each in behind if probed or each.verdict is Verdict.STALE or not probe_could_settle(each)
+    }
+    lines = [
+        f"To settle the doubt with no restart: keyturn status {ref} -n {ref.namespace} --probe"
+        for ref in sorted(to_probe - to_refresh)
+    ]
+    for ref in sorted(to_refresh):
+        # With a probe, the containers that are only in doubt are spared.
+        probe = " --probe" if probed or ref in to_probe else ""
+        lines.append(f"To bring them up to date: keyturn refresh {ref} -n {ref.namespace}{probe}")
+    return lines
+
+
+def status_data(report: StatusReport) -> Object:
+    """Return the JSON of `status`."""
+    obstacles = {id(status): step.reason for step in report.steps if step.reason for status in step.to_update}
     return {
-        "consumers": [reading_data(reading) | {"obstacle": held.get(id(reading))} for reading in status.statuses],
-        "outside": outside_data(status.unmodelled),
-        "notes": status.notes,
+        "consumers": [key_status_data(each) | {"obstacle": obstacles.get(id(each))} for each in report.statuses],
+        "undelivered": [
+            {"namespace": workload.ref.namespace, "workload": str(workload.ref), "failed": has_failed, "reason": reason}
+            for workload, reason, has_failed in report.undelivered
+        ],
+        "outside": unmodelled_data(report.unmodelled),
+        "notes": report.notes,
     }

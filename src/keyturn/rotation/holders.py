@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from keyturn.consumers import UnmodelledRead, reads, unmodelled_reads
+from keyturn.history import timeline_of
 from keyturn.kube.kinds import Workload
 from keyturn.kube.metadata import annotations, created_at, is_terminating
 from keyturn.kube.objects import Object
@@ -116,8 +117,8 @@ def _keys_read(plan: Plan, workload: Workload, ref: Ref, keys: frozenset[str]) -
 
 def _unmodelled_readers(plan: Plan, ref: Ref, request: RotationRequest, kv_path: str) -> Iterator[Holder]:
     """Yield the workloads that may have the value from a CSI driver or an injector, in a Pod from before the change."""
-    changes = plan.histories.get(ref) or plan.snapshot.history(ref)
-    last_change = max((change.latest for key, change in changes.items() if key in plan.scope.keys), default=0)
+    timelines = plan.histories.get(ref) or plan.snapshot.history(ref)
+    last_change = max((timeline_of(timelines, key)[-1].latest for key in plan.scope.keys), default=0)
     changed_at = math.inf if plan.writes else last_change
     for workload in (each for each in plan.snapshot.workloads if not request.vouches_for(each.ref)):
         for pod in workload.pods:

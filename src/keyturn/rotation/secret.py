@@ -1,10 +1,14 @@
 """The Secret under rotation: planning its write and its delivery, and keeping controllers away from it meanwhile."""
 
+import time
 from base64 import b64encode
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 from keyturn.cluster.client import Client
+from keyturn.cluster.errors import Conflict, Denied
+from keyturn.delivery import Sighting, save_history
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.managed_fields import FieldManager
 from keyturn.kube.metadata import annotations
@@ -74,13 +78,24 @@ async def mark_rotating(client: Client, live: LiveObject) -> None:
 
 async def unmark_rotating(client: Client, live: LiveObject) -> None:
     """Remove the annotations that `mark_rotating` put on a Secret, if it has them."""
-    if is_rotating(live.body):
-        await _apply_marks(client, live, {})
+    if not is_rotating(live.body):
+        return
+    # A write that only removes fields leaves no time, so it would later look like a possible removal of a key. The
+    # history is therefore saved with the knowledge that this write was ours.
+    with suppress(Conflict, Denied):
+        snapshot = await read_snapshot(client, {live.ref})
+        if snapshot.now and (marked := snapshot.objects[live.ref]) and snapshot.pods_reading(live.ref):
+            unmarked = await _apply_marks(client, marked, {"resourceVersion": str(marked.version)})
+            sightings = Sighting(marked, snapshot.now), Sighting(unmarked, client.clock.during(time.monotonic()), True)
+            await save_history(client, sightings, snapshot.pods_reading(live.ref))
+            return
+    await _apply_marks(client, live, {})
 
 
-async def _apply_marks(client: Client, live: LiveObject, marks: Object) -> None:
+async def _apply_marks(client: Client, live: LiveObject, marks: Object) -> LiveObject:
     metadata = {"name": live.ref.name, "namespace": live.ref.namespace, "uid": live.uid, **marks}
-    await client.apply({"apiVersion": "v1", "kind": "Secret", "metadata": metadata}, FieldManager.ROTATE)
+    body = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata}
+    return LiveObject(live.ref, await client.apply(body, FieldManager.ROTATE))
 
 
 def _manifest(ref: Ref, live: LiveObject | None, values: Values, manager: FieldManager) -> Object:

@@ -13,9 +13,8 @@ from contextlib import suppress
 from keyturn.backoff import Backoff
 from keyturn.cluster.client import Client
 from keyturn.cluster.discovery import Discovery
-from keyturn.cluster.errors import ApiError, Conflict
-from keyturn.delivery import ObjectWriter, Progress
-from keyturn.history import Change
+from keyturn.cluster.errors import ApiError, Denied
+from keyturn.delivery import Progress, Sighting, save_history
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.managed_fields import FieldManager
 from keyturn.kube.metadata import controller_of
@@ -60,19 +59,23 @@ async def wait_for_sync(client: Client, plan: Plan, live: LiveObject, values: Va
     was_asked = await _request_sync(client, live)
     hint = "; it needs a hard refresh and a sync" if source.startswith("Argo CD") else ""
     progress(live.ref, f"{'asked' if was_asked else 'waiting for'} {source} to sync{hint}")
-    deadline, unchanged_at = time.monotonic() + plan.options.timeout, plan.snapshot.now or 0
+    deadline, unchanged = time.monotonic() + plan.options.timeout, []
+    if plan.snapshot.now and (planned_from := plan.snapshot.objects[live.ref]):
+        unchanged = [Sighting(planned_from, plan.snapshot.now)]
     for tries in itertools.count(1):
-        now = client.clock.now()
+        began = time.monotonic()
         synced = await read_object(client, live.ref)
+        seen = [Sighting(synced, client.clock.during(began))] if synced else []
         if synced and values_of(synced, values) == values:
             progress(live.ref, "synced")
-            # A SecretSync keeps the record itself.
+            # With the old value on record, a rollback spares whoever never moved. A SecretSync keeps its own record.
             if plan.diffs[0].changed and not is_synced(synced):
-                await _record_change(client, plan, synced, unchanged_at)
+                with suppress(Denied):
+                    await save_history(client, unchanged + seen, plan.snapshot.pods_reading(live.ref))
             return
         if time.monotonic() > deadline:
             raise RotationStopped(f"the store has the value, but {source} did not bring it to {live.ref} in time")
-        unchanged_at = now
+        unchanged = seen
         await asyncio.sleep(_POLL.pause(tries))
 
 
@@ -93,16 +96,3 @@ async def _request_sync(client: Client, live: LiveObject) -> bool:
             await client.patch(resource.ref(live.ref.namespace, owner["name"]), patch, FieldManager.ROTATE, resource)
             return True
     return False
-
-
-async def _record_change(client: Client, plan: Plan, synced: LiveObject, unchanged_at: float) -> None:
-    """Record when the sync changed the keys, and from what, so that a rollback spares whoever never moved."""
-    (diff,), snapshot = plan.diffs, plan.snapshot
-    change = Change(unchanged_at, client.clock.now() + 1, synced.version, pending=True, manual=plan.options.manual)
-    fingerprint_key = snapshot.state(synced.ref.namespace).fingerprint_key
-    changes = diff.history_after(snapshot.history(synced.ref), change, fingerprint_key)
-    # The owner's template may have put the value into other keys too.
-    before = values_of(diff.live, synced.contents.data)
-    also_changed = {key for key, value in synced.contents.data.items() if before.get(key) != value} - {*diff.changed}
-    with suppress(Conflict):
-        await ObjectWriter(client, plan).rewrite_record(synced, changes | dict.fromkeys(also_changed, change))

@@ -74,11 +74,12 @@ class Mount(Mapping[str, Value]):
     def __len__(self) -> int:
         return len(self.snapshot())
 
-    # These two are overridden so that one loop sees one version. Mapping's own would look up each key afresh.
     def items(self) -> ItemsView[str, Value]:
+        """Return the keys and values of one version, so that a loop does not straddle an update."""
         return self.snapshot().items()
 
     def values(self) -> ValuesView[Value]:
+        """Return the values of one version, so that a loop does not straddle an update."""
         return self.snapshot().values()
 
     def __repr__(self) -> str:

@@ -1,11 +1,12 @@
 """What a look inside a container proves. `live.probe` does the looking, and values go no further than this module."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
 from keyturn.consumers import Catalog, File, Part, Variable, content
+from keyturn.history import ANY_KEY
 from keyturn.kube.pods import Role
 from keyturn.kube.refs import KeyRef
 from keyturn.snapshot import ProbeResult
@@ -14,6 +15,7 @@ from keyturn.verdicts.status import Evidence, KeyStatus, Verdict
 
 # A process that exec starts gets the environment that its container started with.
 _ENVIRONMENT = "/proc/self/environ"
+_SET_BY_RUNTIME = ("HOME", "HOSTNAME", "PATH", "TERM")
 
 
 def path_to_probe(status: KeyStatus) -> str | None:
@@ -22,8 +24,14 @@ def path_to_probe(status: KeyStatus) -> str | None:
     if not status.is_running or status.container.role is Role.INIT or status.read.is_by_annotation:
         return None
     if isinstance(into, File):
-        return into.path if into.certain else None
+        return into.path if into.certain and status.read.source.key != ANY_KEY else None
     return _ENVIRONMENT
+
+
+def probe_could_settle(status: KeyStatus) -> bool:
+    """Whether a probe could show that the container holds the value. It cannot show when a process read a file."""
+    may_have_read_once = status.container.follows(status.read) and not status.rereads and not status.node_may_cache
+    return path_to_probe(status) is not None and not may_have_read_once
 
 
 def compare_probe(status: KeyStatus, found: Value | None, catalog: Catalog) -> ProbeResult:
@@ -39,7 +47,10 @@ def compare_probe(status: KeyStatus, found: Value | None, catalog: Catalog) -> P
     if found is None:
         return ProbeResult(None, "it could not be read")
     entries = (entry.partition(b"=") for entry in found.reveal().split(b"\0"))
-    actual = {name: text for name, _, text in entries}.get(into.name.encode())
+    environment = {name.decode(errors="replace"): text for name, _, text in entries if name}
+    if status.read.source.key == ANY_KEY:
+        return _look_for_leftovers(status, environment)
+    actual = environment.get(into.name)
     return ProbeResult(_has_key(status.container.variables.get(into.name), actual, status.read.source, catalog))
 
 
@@ -51,6 +62,8 @@ def with_probe(status: KeyStatus, probe: ProbeResult | None) -> KeyStatus:
         was_current = status.verdict is Verdict.CURRENT
         reason = f"the probe failed: {probe.failure}"
         return msgspec.structs.replace(status, verdict=Verdict.UNCONFIRMED, reason=reason, likely_current=was_current)
+    if probe.remark and status.verdict is Verdict.UNCONFIRMED:
+        return msgspec.structs.replace(status, reason=probe.remark, likely_current=True)
     if probe.has_value is False:
         return _observed(status, Verdict.STALE, "it holds another value")
     if probe.has_value and _process_has_what_was_seen(status):
@@ -59,6 +72,25 @@ def with_probe(status: KeyStatus, probe: ProbeResult | None) -> KeyStatus:
         reason = "the file holds the value, but the process may have read an earlier one"
         return _observed(status, Verdict.UNCONFIRMED, reason)
     return status
+
+
+def _look_for_leftovers(status: KeyStatus, names: Iterable[str]) -> ProbeResult:
+    """Look for variables that `envFrom` may have made from keys which are gone, and whose names are not known."""
+    prefix, environment = status.read.place.removesuffix(ANY_KEY), status.container.environment
+    unexplained = sorted(
+        name
+        for name in names
+        if name.startswith(prefix)
+        and name not in environment.variables
+        and name not in _SET_BY_RUNTIME
+        and not environment.may_come_from_a_service(name)
+    )
+    if not unexplained:
+        return ProbeResult(True)
+    shown = ", ".join(unexplained[:3]) + (" and others" if unexplained[3:] else "")
+    return ProbeResult(
+        None, remark=f"no key sets its variable {shown}: that comes from its image, or from a removed key"
+    )
 
 
 def _observed(status: KeyStatus, verdict: Verdict, reason: str) -> KeyStatus:

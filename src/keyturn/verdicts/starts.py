@@ -1,20 +1,21 @@
 """When a container started, on the API server's clock.
 
-The kubelet reports a start on the node's own clock, which may be off. The server's times for the Pod bracket that
-report, and show whether it can be believed.
+The kubelet reports a start on the node's own clock, which may be off by any amount. The server's times for the Pod
+bound that error: the kubelet took the Pod up after the server had bound it, and reported a start after it happened.
 """
 
 import math
 from typing import NamedTuple
 
-from keyturn.kube.metadata import created_at, parse_timestamp
-from keyturn.kube.objects import Object
+from keyturn.kube.metadata import conditions, created_at, parse_timestamp
+from keyturn.kube.objects import Object, mapping
 from keyturn.kube.pods import Role, container_specs, container_statuses, is_scheduled
 
-# How far a node's clock is taken to be from the server's, unless the Pod's own times show more.
-SKEW_SECONDS = 1
-# The kubelet reads a container's variables up to this long before it starts the container.
-_LAUNCH_SECONDS = 2
+# The kubelet reads a container's variables up to this long before the time that it reports for the start.
+LAUNCH_SECONDS = 3
+# A node's clock is taken to be at most this far behind, unless the Pod's times show that it is behind. They hide a
+# larger error only if the kubelet also takes that long to take up the Pod.
+BEHIND_SECONDS = 2
 
 
 class Start(NamedTuple):
@@ -22,10 +23,11 @@ class Start(NamedTuple):
 
     earliest: float
     latest: float
-    # The time that the node reported, or None if its clock looks wrong.
-    reported: float | None
     running: bool
-    restarted: bool
+    # Identifies this run of the container. It is empty if the kubelet has not reported one.
+    container_id: str = ""
+    # Whether the node's clock is seen to differ from the server's, which is why the range may be wide.
+    clock_is_off: bool = False
 
 
 def last_start(pod: Object, container: str) -> Start | None:
@@ -35,13 +37,34 @@ def last_start(pod: Object, container: str) -> Start | None:
     reported = next((parse_timestamp(state["startedAt"]) for state in states if state.get("startedAt")), None)
     if reported is None:
         return None
-    running, restarted = "running" in status["state"], bool(status.get("restartCount"))
-    earliest, latest = created_at(pod), _last_report(pod)
-    accepted = parse_timestamp(pod["status"].get("startTime") or pod["metadata"]["creationTimestamp"])
-    if not all(earliest - SKEW_SECONDS <= moment <= latest + SKEW_SECONDS for moment in (reported, accepted)):
-        return Start(earliest, latest, None, running, restarted)
-    earliest = max(earliest, reported - SKEW_SECONDS - _LAUNCH_SECONDS)
-    return Start(earliest, min(latest, reported + 1 + SKEW_SECONDS), reported, running, restarted)
+    scheduled, last_report = scheduled_at(pod), _last_report(pod)
+    accepted = parse_timestamp(pod["status"]["startTime"]) if pod["status"].get("startTime") else math.inf
+    # Both of the node's times are rounded down to a second.
+    most_ahead = max(accepted + 1 - scheduled, 1)
+    is_behind = accepted + 1 <= scheduled
+    earliest = max(scheduled, reported - most_ahead - LAUNCH_SECONDS)
+    latest = last_report if is_behind else min(last_report, reported + 1 + BEHIND_SECONDS)
+    is_ahead = reported > last_report
+    if earliest > latest:
+        # The node's clock has been set since it took up the Pod, so only the server's times are left.
+        earliest, latest = scheduled, last_report
+    return Start(earliest, latest, "running" in status["state"], container_id(status), is_behind or is_ahead)
+
+
+def container_id(status: Object) -> str:
+    """Return a short id of a container's present run, from its status."""
+    return str(status.get("containerID", ""))[-16:]
+
+
+def scheduled_at(pod: Object) -> float:
+    """Return a time on the server's clock before which the Pod had no node, and so nothing had been read for it."""
+    entries = pod["metadata"].get("managedFields")
+    bound = conditions(pod).get("PodScheduled", {})
+    # The server dates the condition when it binds a Pod. For one that was created with a node, the kubelet does.
+    was_bound = entries and not any("f:nodeName" in mapping(entry, "fieldsV1", "f:spec") for entry in entries)
+    if was_bound and bound.get("status") == "True" and bound.get("lastTransitionTime"):
+        return max(created_at(pod), parse_timestamp(bound["lastTransitionTime"]))
+    return created_at(pod)
 
 
 def is_starting(pod: Object, container: str) -> bool:
@@ -73,6 +96,6 @@ def _last_report(pod: Object) -> float:
     reports = (
         parse_timestamp(entry["time"]) + 1
         for entry in pod["metadata"].get("managedFields") or ()
-        if entry.get("time") and "f:containerStatuses" in (entry.get("fieldsV1") or {}).get("f:status", ())
+        if entry.get("time") and "f:containerStatuses" in mapping(entry, "fieldsV1", "f:status")
     )
     return max(reports, default=math.inf)

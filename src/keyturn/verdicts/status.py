@@ -7,7 +7,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from keyturn.consumers import Container, Fault, Read
-from keyturn.history import Change
+from keyturn.history import NO_KEY, NO_OBJECT, Change, Timeline
 from keyturn.kube.kinds import Workload
 from keyturn.kube.objects import Object
 from keyturn.kube.pods import Role
@@ -41,6 +41,7 @@ class KeyStatus(Struct, frozen=True, eq=False):
     pod: Object
     container: Container
     read: Read
+    # The key's last change.
     change: Change
     # Whether the process takes up a changed file by itself.
     rereads: bool = False
@@ -49,9 +50,14 @@ class KeyStatus(Struct, frozen=True, eq=False):
     verdict: Verdict = Verdict.STALE
     reason: str = "the key is about to change"
     evidence: Evidence = Evidence.INFERRED
+    # The changes whose values the container may hold, and those that it may have got as it started.
+    possible: Timeline = ()
+    started_with: Timeline = ()
+    # Whether a delivery that has begun is meant for this read.
+    is_pending: bool = True
     # The node may be serving an earlier immutable object of this name, which no restart cures.
     node_may_cache: bool = False
-    # A probe failed where times alone say `current`. That is a reason to report doubt, but not to restart.
+    # A probe found nothing wrong, and could not show that all is right. That is doubt, but no reason to restart.
     likely_current: bool = False
 
     def __repr__(self) -> str:
@@ -82,6 +88,13 @@ class KeyStatus(Struct, frozen=True, eq=False):
     def is_debugger(self) -> bool:
         """Whether the container is ephemeral. That is someone's debugging shell, and no reason for a restart."""
         return self.container.role is Role.EPHEMERAL
+
+    @property
+    def needs_what_is_gone(self) -> bool:
+        """Whether the container could not start again, for want of this key or its object."""
+        if self.change.value == NO_OBJECT:
+            return not self.read.into.optional
+        return self.change.value == NO_KEY and self.read.requires_key
 
     @property
     def volume_fault(self) -> Fault | None:

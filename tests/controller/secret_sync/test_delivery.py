@@ -1,9 +1,9 @@
 """From Vault to a running container, and the status that says so."""
 
 import json
-import time
 
-from keyturn.kube.metadata import parse_timestamp
+import pytest
+
 from tests.support.manifests import by_env, by_mount, decoded, workload
 from tests.support.syncs import after_more, condition, create, patch, secret_sync
 from tests.support.waiting import eventually
@@ -50,14 +50,10 @@ def test_a_stale_container_is_counted_and_a_required_key_is_kept(node, defined, 
     vault.put(path, {"password": "one", "spare": "x"})
     running = controller(env=allowing(path))
     create(node, secret_sync("db", template={"dataFrom": path}))
-    # Times are in whole seconds and a tie is unconfirmed, so the Pod comes after the Secret and before the change.
     condition(node, "db", "Synced", "InStep")
     create(node, workload("web", by_env()))
     node.wait_ready("deploy/web")
     condition(node, "db", "Ready", "Current")
-    started = parse_timestamp(node.pods("web")[0]["status"]["containerStatuses"][0]["state"]["running"]["startedAt"])
-    # That time is rounded down, a node's clock may be a second off, and so may the controller's idea of the server's.
-    eventually(lambda: time.time() > started + 3.2)
 
     vault.put(path, {"password": "two"})
     stale = condition(node, "db", "Ready", "Stale")
@@ -81,3 +77,31 @@ def test_a_stale_container_is_counted_and_a_required_key_is_kept(node, defined, 
         vault.put(path, data)
         condition(node, "db", "Synced", reason, saying=cause)
         assert versions()[0] == before[0]
+
+
+def test_a_value_that_crashes_its_consumer_is_never_ready(node, defined, vault, controller, allowing):
+    path = f"{vault.kv2}/data/db"
+    vault.put(path, {"password": "good"})
+    controller("--fold=0", env=allowing(path))
+    create(node, secret_sync("db", template={"dataFrom": path}, interval="1h"))
+    condition(node, "db", "Synced", "InStep")
+    picky = ["sh", "-c", '[ "$PASSWORD" = good ] || exit 1; trap exit TERM; sleep 86400 & wait']
+    create(node, workload("web", by_env(command=picky), on_change="auto", strategy={"type": "Recreate"}))
+    node.wait_ready("deploy/web")
+    condition(node, "db", "Ready", "Current")
+
+    vault.put(path, {"password": "bad"})
+    patch(node, "secretsync", "db", {"spec": {"syncRequest": "bad"}})
+
+    def has_failed():
+        body = node.get("secretsync", "db")
+        ready = next(each for each in body["status"]["conditions"] if each["type"] == "Ready")
+        if ready["observedGeneration"] == body["metadata"]["generation"] and ready["status"] == "True":
+            pytest.fail(f"it was Ready with a value that crashes: {ready}")
+        return ready["reason"] == "DeliveryFailed"
+
+    eventually(has_failed, 120)
+
+    vault.put(path, {"password": "good"})
+    patch(node, "secretsync", "db", {"spec": {"syncRequest": "good"}})
+    condition(node, "db", "Ready", "Current")

@@ -1,5 +1,6 @@
 """Under any nesting of formats, what a consumer decodes is what the store holds."""
 
+import base64
 import json
 from urllib.parse import quote_plus, unquote, urlsplit
 
@@ -67,3 +68,9 @@ def test_the_text_around_stays_byte_for_byte():
     assert Run(pw="x").field(frame.replace("{}", go_json(P)[1:-1])) == frame.replace("{}", "x")
     frame = "\ufeff# é\r\na:   &x 'it''s{}'  # why\r\nb: [1,   2]\r\n"
     assert Run(pw="x").field(frame.replace("{}", P)) == frame.replace("{}", "x")
+
+
+def test_url_safe_base64_keeps_its_alphabet_where_a_dash_comes_before_the_placeholder():
+    written = base64.urlsafe_b64encode(f"???{P}".encode()).decode()
+
+    assert Run(pw="ab?ab>").field(written) == base64.urlsafe_b64encode(b"???ab?ab>").decode()

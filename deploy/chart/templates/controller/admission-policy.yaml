@@ -41,9 +41,13 @@ spec:
       expression: >-
         variables.resource == "/configmaps" && request.namespace == {{ toJson .Release.Namespace }} &&
         request.name == "keyturn-rule-dates"
+    - name: isState
+      expression: >-
+        variables.resource == "/secrets" && request.operation != "DELETE" &&
+        object.metadata.name.matches("^keyturn-(fingerprint-key|history-[0-9]+)$")
     # What the enabled features write as a whole.
     - name: isFree
-      expression: variables.isOwn || variables.resource in {{ uniq $written | toJson }}
+      expression: variables.isOwn || variables.isState || variables.resource in {{ uniq $written | toJson }}
     - name: isPatch
       expression: request.operation == "UPDATE" && !variables.isFree
     - name: rolls
@@ -82,11 +86,10 @@ spec:
       expression: >-
         !variables.isPatch || variables.changed.all(pair, pair.all(keys, keys.all(k, k in variables.foreign ||
           (k.startsWith("keyturn.dev/") && !(k in ["keyturn.dev/on-change", "keyturn.dev/restart-window"])))))
-    - message: Keyturn may create only its fingerprint key, and delete nothing
+    - message: Keyturn may create only the Secrets that hold its history, and delete nothing
       reason: Forbidden
       expression: >-
-        request.operation == "UPDATE" || variables.isFree || request.?subResource.orValue("") != "" ||
-        (request.operation == "CREATE" && variables.resource == "/secrets" && object.metadata.name == "keyturn-fingerprint-key")
+        request.operation == "UPDATE" || variables.isFree || request.?subResource.orValue("") != ""
     # Kubernetes would fill such a Secret with the token of any account that it names.
     - message: Keyturn may not create a ServiceAccount's token Secret
       reason: Forbidden

@@ -44,6 +44,9 @@ spec:
             {{- if not .Values.reload.enabled }}
             - --no-reload
             {{- else }}
+            {{- if not .Values.reload.observe }}
+            - --no-observe
+            {{- end }}
             {{- if .Values.reload.evict }}
             - --evict
             {{- end }}

@@ -1,10 +1,10 @@
 {{- /* One role for each feature, whole by itself, so that switching one off cannot take away what another needs. */ -}}
 
 {{- define "keyturn.rules.reload" -}}
-- {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, list, watch, patch]}
-# The fingerprint key.
-- {apiGroups: [""], resources: [secrets], verbs: [create]}
-- {apiGroups: [""], resources: [pods], verbs: [list{{ if .Values.reload.patchPods }}, patch{{ end }}]}
+- {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, list, watch]}
+# For the Secrets that hold its history. RBAC cannot name them by a prefix, so the admission policy does.
+- {apiGroups: [""], resources: [secrets], verbs: [create, patch]}
+- {apiGroups: [""], resources: [pods], verbs: [list{{ if .Values.reload.observe }}, watch{{ end }}{{ if .Values.reload.patchPods }}, patch{{ end }}]}
 - {apiGroups: [apps], resources: [replicasets], verbs: [list]}
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get, list, watch, patch]}
 {{- if .Values.reload.evict }}

@@ -32,7 +32,7 @@ def status(
     target: Target,
     output: str,
 ) -> int:
-    """Show which running containers hold a stale value. Exits 1 if one does.
+    """Show which running containers hold a stale value. Exits 1 if one does, or if a delivery has failed.
 
     \b
     Examples:
@@ -41,7 +41,7 @@ def status(
       keyturn status -A -o html > status.html
     """
     from keyturn.live import read_status
-    from keyturn.report.statuses import outside_notes, status_data, status_lines
+    from keyturn.report.statuses import status_data, status_lines, unmodelled_notes
 
     with target.connect() as session:
         namespace = "" if all_namespaces else session.namespace
@@ -60,7 +60,7 @@ def status(
         from keyturn.report.page import echo_page
 
         title = ref.qualified if ref else f"namespace {namespace}" if namespace else "all namespaces"
-        echo_page(status_map(title, found, objects, [*found.notes, *outside_notes(found.unmodelled)]))
+        echo_page(status_map(title, found, objects, [*found.notes, *unmodelled_notes(found.unmodelled)]))
     else:
         echo(status_lines(found, probed=options.probe))
-    return CLEAN if (found.beyond_doubt if strict else not found.is_stale) else FAILED
+    return CLEAN if (found.beyond_doubt if strict else found.is_sound) else FAILED

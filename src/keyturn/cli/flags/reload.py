@@ -79,8 +79,8 @@ def _read_flags(**flags: Any) -> ReloadFlags:
     # Only workloads that have opted in are planned for, and opting in is consent to downtime.
     options = Options(evict=flags["evict"], downtime=Downtime.ALLOW, timeout=flags["rollout_timeout"])
     timing = RestartTiming(flags["fold"], Windows.parse(flags["restart_window"]))
-    feature = None if flags["no_reload"] else reloading(options, timing, custom_kinds=not flags["no_argo_rollouts"])
-    return ReloadFlags(feature, reloader, flags["max_rollouts"])
+    feature = reloading(options, timing, custom_kinds=not flags["no_argo_rollouts"], observes=not flags["no_observe"])
+    return ReloadFlags(None if flags["no_reload"] else feature, reloader, flags["max_rollouts"])
 
 
 def _with_default(name: str, default: object, kind: Any, metavar: str, text: str) -> click.Option:
@@ -101,6 +101,7 @@ reload_flags = group(
     ),
     click.Option(["--resources-to-ignore"], multiple=True, metavar="KIND", help="secrets or configmaps."),
     switch("--no-argo-rollouts", "Do not watch Argo Rollouts, as where it has no right to."),
+    switch("--no-observe", "Keep the history of only the objects that opted-in workloads read."),
     switch("--no-reload", "Refresh and restart nothing."),
     # Jobs and CronJobs are always left alone.
     click.Option(["--ignored-workload-types"], multiple=True, hidden=True),

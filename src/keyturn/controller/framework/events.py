@@ -7,7 +7,7 @@ import time
 
 from keyturn.cluster.client import Client
 from keyturn.errors import ServiceError
-from keyturn.kube.kinds.registry import resource_of
+from keyturn.kube.kinds import resource_of
 from keyturn.kube.managed_fields import FieldManager
 from keyturn.kube.metadata import format_timestamp
 from keyturn.kube.objects import Object

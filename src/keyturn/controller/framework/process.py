@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,9 +14,13 @@ from keyturn.cluster.lease import LeaseLock
 from keyturn.controller.framework import metrics
 from keyturn.controller.framework.manager import Feature, Manager, ManagerSettings
 from keyturn.controller.framework.probes import serving
+from keyturn.errors import ServiceError
 from keyturn.kube.resources import POD
 from keyturn.tasks import race
 from keyturn.timings import Timings
+
+# How often the server's clock is read again.
+_CLOCK_SECONDS = 60
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +72,7 @@ class _Process:
             log.info("listening", extra={"fields": {"port": port}})
         # A wrong address or token is told now. Later failures are waited out.
         await client.allows(POD.permission("list"))
+        await client.read_clock()
         if not (election := self._settings.election):
             await self._lead(client)
             return
@@ -90,7 +95,14 @@ class _Process:
         async def announce() -> None:
             log.info("running", extra={"fields": {"namespaces": sorted(manager.namespace_filter.namespaces) or "all"}})
 
+        async def keep_time() -> None:
+            while True:
+                with suppress(ServiceError):
+                    await client.read_clock()
+                await asyncio.sleep(_CLOCK_SECONDS)
+
         manager.background(announce)
+        manager.background(keep_time)
         metrics.LEADER.set(1)
         try:
             await manager.run()

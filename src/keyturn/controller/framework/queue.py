@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeAlias, TypeVar
 
 from keyturn.backoff import Backoff
-from keyturn.cluster.errors import Conflict
+from keyturn.cluster.errors import Conflict, NamespaceTerminating
 from keyturn.controller.framework import metrics
 from keyturn.kube.refs import Ref
 
@@ -77,8 +77,9 @@ class Queue(Generic[Key]):
         except Exception as error:
             failures = self._failures[key] = self._failures.get(key, 0) + 1
             metrics.RECONCILES.labels(self._name, "error").inc()
-            # Losing a race once or twice is routine.
-            level = logging.DEBUG if isinstance(error, Conflict) and failures < 3 else logging.ERROR
+            # Losing a race once or twice is routine, and so is work that outlasts its namespace.
+            is_routine = (isinstance(error, Conflict) and failures < 3) or isinstance(error, NamespaceTerminating)
+            level = logging.DEBUG if is_routine else logging.ERROR
             about = {"namespace": key.namespace, "object": str(key)} if isinstance(key, Ref) else {"key": str(key)}
             log.log(level, "%s failed, and is tried again", self._name, exc_info=True, extra={"fields": about})
             return _BACKOFF.pause(failures)

@@ -3,9 +3,9 @@
 `reloading` is the feature. Work flows through its modules in this order:
 
 1. `subscriptions` knows which workloads have opted in, and to which objects.
-2. `tracker` notices when a key of such an object changes, and keeps that in the `history_store`.
-3. `reconciler` is woken for each workload that reads the object. It plans as the commands do (`workload_plan`), with
-   the evidence of `pod_order`, asks `next_action` what to do, and does it.
+2. The package `observe` notices when a key of such an object changes, and keeps its history.
+3. `reconciler` is woken for each workload that reads the object. It plans as the commands do (`workload_plan`), asks
+   `next_action` what to do, and does it.
 4. `timing` and `windows` say when a restart may begin, and `reports` tells users what happened.
 """
 

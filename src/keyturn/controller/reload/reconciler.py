@@ -7,27 +7,25 @@ waits, so a new leader can carry on where this one stopped.
 
 import asyncio
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 
 from keyturn.cluster.errors import ApiError
 from keyturn.consumers import ON_CHANGE_VALUES, on_change
 from keyturn.controller.framework import Manager
+from keyturn.controller.observe import ContainerGauges, DoubtSettler, ObjectTracker, TrackedObject, snapshot_of
 from keyturn.controller.reload.next_action import IDLE_SECONDS, STUCK_SECONDS, NextAction, WorkloadState, next_action
-from keyturn.controller.reload.pod_order import PodOrder
 from keyturn.controller.reload.reports import WorkloadReporter
 from keyturn.controller.reload.subscriptions import Subscriber, Subscriptions
 from keyturn.controller.reload.timing import RestartTiming, pause_period
-from keyturn.controller.reload.tracker import ObjectTracker
 from keyturn.controller.reload.workload_plan import WorkloadPlan, change_set, changed_at, picks_files_by_value
 from keyturn.delivery import ChangeSet, Delivery, Restart, StepState, Ticket, refresh
 from keyturn.errors import InputError, ServiceError
-from keyturn.history import ChangeId
+from keyturn.history import ChangeId, stamp_entry
 from keyturn.kube.refs import Ref
 from keyturn.live import read_workload
 from keyturn.plan import Action, Options, Step, rolling
-from keyturn.snapshot import ClusterSnapshot
 
 # How long to wait before following a rollout again, by how it ended.
 _RETRY_SECONDS = {StepState.FAILED: 10, StepState.BLOCKED: STUCK_SECONDS}
@@ -44,6 +42,8 @@ class ReloadContext:
     timing: RestartTiming
     subscriptions: Subscriptions
     tracker: ObjectTracker
+    settler: DoubtSettler
+    gauges: ContainerGauges
     # Has a workload reconciled again.
     wake: Callable[[Ref], None]
 
@@ -56,7 +56,6 @@ class WorkloadReconciler:
         self._client, self._scheduler = context.manager.client, context.manager.scheduler
         self._ticket = Ticket(ref, partial(context.wake, ref))
         self._report = WorkloadReporter(context.manager, ref)
-        self._pod_order = PodOrder(self._client)
         self._refreshing: asyncio.Task[None] | None = None
         self._following: asyncio.Task[None] | None = None
         # The Pods, by uid, and the changes that the last refresh was for.
@@ -79,7 +78,7 @@ class WorkloadReconciler:
                 task.cancel()
         self._scheduler.clear_failure(self._ticket)
         self._scheduler.release(self._ticket)
-        self._report.count(0, 0)
+        self._context.gauges.count(self._ref, ())
 
     async def reconcile(self, subscriber: Subscriber) -> float | None:
         """Do what the workload needs now. Return the seconds after which to look again, if no event comes first."""
@@ -89,17 +88,14 @@ class WorkloadReconciler:
         try:
             if not (plan := await self._plan(subscriber)):
                 return 1
-            self._report.count(*(behind := plan.containers_behind()))
+            is_behind = self._context.gauges.count(self._ref, plan.plan.statuses)
             self._refresh(plan)
-            waits = [await self._replace_pods(plan), self._acknowledge(plan), IDLE_SECONDS if any(behind) else None]
+            waits = [await self._replace_pods(plan), self._acknowledge(plan), IDLE_SECONDS if is_behind else None]
         except Exception:
             # A reconciler that keeps failing must not be offered the slots that others could use.
             self._scheduler.leave_queue(self._ticket)
             raise
-        missing = [ref for ref, each in plan.tracked.items() if each.outline is None]
-        for ref in filter(plan.may_run_without, missing):
-            await self._context.tracker.record_absence(ref)
-        self._is_at_rest = bool(plan.workload.template) and not (any(behind) or plan.pending or missing)
+        self._is_at_rest = bool(plan.workload.template) and not (is_behind or plan.pending)
         return min((wait for wait in waits if wait is not None), default=None)
 
     async def _plan(self, subscriber: Subscriber) -> WorkloadPlan | None:
@@ -113,24 +109,20 @@ class WorkloadReconciler:
         if context.subscriptions.add_references(latest, workload.references) or latest.objects != tracked.keys():
             return None
         workload.inherited_annotations = latest.workload.inherited_annotations
-        objects = {ref: each.outline for ref, each in tracked.items()}
-        if picks_files_by_value(workload):
-            objects = {
-                ref: live and live.outline(with_values=True) for ref, live in (await tracker.read(tracked)).items()
-            }
-        received = {ref: each for ref, each in tracked.items() if context.subscriptions.receives(latest, ref)}
-        now = self._client.clock.now()
+        received = [ref for ref in tracked if context.subscriptions.receives(latest, ref)]
+        with_values = await tracker.read(tracked) if picks_files_by_value(workload) else {}
+        if not all(tracked[ref].holds(live) for ref, live in with_values.items()):
+            return None
 
-        def plan() -> WorkloadPlan:
-            states = {
-                self._ref.namespace: tracker.store.state_for(self._ref, {r: t.record for r, t in received.items()})
-            }
-            snapshot = ClusterSnapshot(objects, [workload], now, states, reloader=context.manager.reloader)
-            return WorkloadPlan.of(snapshot, received, context.options)
+        def plan(tracked: Mapping[Ref, TrackedObject]) -> WorkloadPlan:
+            snapshot = snapshot_of(context.manager, tracker, self._ref.namespace, [workload], tracked, received)
+            snapshot = replace(snapshot, objects={**snapshot.objects, **with_values})
+            return WorkloadPlan.of(snapshot, {ref: tracked[ref] for ref in received}, context.options)
 
-        first = plan()
-        has_new_evidence = tracker.store.put_pod_stamps(self._ref, await self._pod_order.stamps(first.plan))
-        return plan() if has_new_evidence else first
+        first = plan(tracked)
+        # Better timelines wake this reconciler again, and better orders are in the state that the snapshot reads.
+        has_news = await context.settler.settle(first.plan.snapshot, tracked, first.plan.statuses)
+        return plan(tracked) if has_news else first
 
     def _refresh(self, plan: WorkloadPlan) -> None:
         wanted = {(each.pod["metadata"]["uid"], ChangeId.of(each.object, each.change)) for each in plan.step.to_refresh}
@@ -211,8 +203,9 @@ class WorkloadReconciler:
             return None
         try:
             objects = await tracker.read(plan.plan.snapshot.objects)
-            if not tracker.is_unchanged(plan.tracked):
-                return 0
+            if not all(each.holds(objects[ref]) for ref, each in plan.tracked.items()):
+                # The watch is about to tell of a further change.
+                return 1
             if fault := plan.restart_fault(objects):
                 self._report.would_break(plan.step, fault)
                 return STUCK_SECONDS
@@ -233,7 +226,7 @@ class WorkloadReconciler:
         scheduler, ticket = self._scheduler, self._ticket
 
         def on_stamp(stamp: str) -> None:
-            self._context.tracker.store.put(self._ref, stamp)
+            self._context.tracker.store.put(self._ref.namespace, stamp_entry(self._ref), stamp)
             self._report.restarting(step)
 
         try:
@@ -267,7 +260,7 @@ class WorkloadReconciler:
         unfinished = {key.object for key in plan.undelivered.keys() | (plan.restarted_for.keys() - self._verified)}
         for ref, tracked in plan.tracked.items():
             if tracked.pending and ref not in unfinished:
-                self._context.tracker.acknowledge(self._ref, ref, tracked.pending)
+                self._context.tracker.acknowledge(self._ref, ref, tracked.pending.keys())
         return None
 
     def _delivery(self, plan: WorkloadPlan) -> Delivery:

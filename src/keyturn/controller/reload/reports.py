@@ -20,18 +20,11 @@ log = logging.getLogger(__name__)
 
 
 class WorkloadReporter:
-    """Words the Events of one workload, and keeps its share of the gauges."""
+    """Words the Events of one workload."""
 
     def __init__(self, manager: Manager, ref: Ref) -> None:
         self._events, self._clock, self._ref = manager.events, manager.client.clock, ref
         self._last_deferral = ""
-        self._counted = (0, 0)
-
-    def count(self, stale: int, unconfirmed: int) -> None:
-        """Set this workload's share of the gauges of stale and unconfirmed containers."""
-        metrics.STALE.labels(self._ref.namespace).inc(stale - self._counted[0])
-        metrics.UNCONFIRMED.labels(self._ref.namespace).inc(unconfirmed - self._counted[1])
-        self._counted = stale, unconfirmed
 
     def progress(self, _ref: Ref | None, text: str) -> None:
         """Log a line of a delivery's progress."""

@@ -19,7 +19,7 @@ from keyturn.consumers import (
 from keyturn.kube.kinds import Workload, make_workload
 from keyturn.kube.metadata import annotations, is_terminating
 from keyturn.kube.objects import Object
-from keyturn.kube.refs import Ref, ref_of
+from keyturn.kube.refs import Ref, is_name, ref_of
 from keyturn.kube.well_known import ROTATING
 from keyturn.plan import is_rotating
 
@@ -57,12 +57,17 @@ class Subscriptions:
     def slim(self, body: Object) -> Object:
         """Return what the cache is to keep of a workload. Its template goes, as it is large and may spell out values.
 
-        The result has `references` only if the workload may have opted in.
+        The result has the objects that the template `reads`, and `may_opt_in` is false unless an annotation could.
         """
         metadata, workload = body["metadata"], make_workload(ref_of(body), body)
-        identity = {name: metadata[name] for name in ("name", "namespace", "uid", "resourceVersion")}
-        slim = {"apiVersion": body["apiVersion"], "kind": body["kind"], "metadata": identity}
-        may_opt_in = self._reloader.auto_reload_all or declares_anything(workload, self._reloader)
+        identity = {
+            name: metadata[name] for name in ("name", "namespace", "uid", "resourceVersion", "creationTimestamp")
+        }
+        may_opt_in = not is_terminating(body) and (
+            self._reloader.auto_reload_all or declares_anything(workload, self._reloader)
+        )
+        slim = {"apiVersion": body["apiVersion"], "kind": body["kind"], "metadata": identity, "spec": {}}
+        slim |= {"reads": tuple(sorted(workload.references)), "may_opt_in": may_opt_in}
         if is_terminating(body) or not (may_opt_in or workload.template_source):
             return slim
         slim["metadata"] |= {"generation": metadata.get("generation"), "annotations": annotations(body)}
@@ -70,19 +75,19 @@ class Subscriptions:
             name: workload.spec[name] for name in ("selector", "replicas", "workloadRef") if name in workload.spec
         }
         slim["spec"]["template"] = {"metadata": {"annotations": annotations(workload.template)}}
-        return slim | {"references": workload.references} if may_opt_in else slim
+        return slim
 
     def update(self, ref: Ref, cached: Callable[[Ref], Object | None]) -> None:
         """Index a workload again. `cached` gives the slim body of any workload, or None if it is gone."""
         old = self._remove(ref)
         if not (slim := cached(ref)):
             return
-        workload, referenced = make_workload(ref, slim), slim.get("references")
+        workload, referenced = make_workload(ref, slim), slim["reads"] if slim["may_opt_in"] else None
         if source_ref := workload.template_source:
             self._template_sources[ref] = source_ref
-            if (source := cached(source_ref)) and "references" in source:
+            if (source := cached(source_ref)) and source["may_opt_in"]:
                 inherit_opt_in(workload, make_workload(source_ref, source), self._reloader)
-                referenced = source["references"] if workload.inherited_annotations else referenced
+                referenced = source["reads"] if workload.inherited_annotations else referenced
         if referenced is None or on_change(workload) == "ignore":
             return
         workload.references = set()
@@ -146,7 +151,7 @@ class Subscriptions:
             self._readers[ref].add(subscriber.workload.ref)
 
     def _is_watched(self, ref: Ref) -> bool:
-        return ref.kind in self._objects and bool(ref.name) and not is_keyturns_own(ref)
+        return ref.kind in self._objects and is_name(ref.name) and not is_keyturns_own(ref)
 
 
 def _discard(index: dict[_Key, set[Ref]], key: _Key, ref: Ref) -> None:

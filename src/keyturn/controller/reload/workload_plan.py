@@ -6,20 +6,16 @@ from functools import cached_property
 from typing import Self, TypeAlias
 
 from keyturn.checks.changes import breakages
-from keyturn.consumers import containers
-from keyturn.controller.reload.tracker import TrackedObject
+from keyturn.controller.observe import TrackedObject
 from keyturn.delivery import ChangeSet
 from keyturn.history import Change, ChangeId
 from keyturn.kube.kinds import Workload
 from keyturn.kube.live_object import LiveObject
-from keyturn.kube.metadata import is_terminating
-from keyturn.kube.objects import Object
-from keyturn.kube.pods import container_specs, container_statuses, projections
+from keyturn.kube.pods import container_specs, projections
 from keyturn.kube.refs import Ref
 from keyturn.plan import Action, Options, Plan, PlanScope, Step, make_plan, rolling, was_restarted_for
 from keyturn.snapshot import ClusterSnapshot
 from keyturn.values import Value
-from keyturn.verdicts import Summary, Verdict
 
 # Changes by their identities.
 Changes: TypeAlias = Mapping[ChangeId, Change]
@@ -27,16 +23,16 @@ Changes: TypeAlias = Mapping[ChangeId, Change]
 
 @dataclass(frozen=True, repr=False)
 class WorkloadPlan:
-    """An ordinary plan whose snapshot has one workload, and whose scope is the objects that it has opted in to."""
+    """An ordinary plan whose snapshot has one workload, and in which only changes that it receives are pending."""
 
     plan: Plan
-    # The objects in that scope, as the tracker knew them when the snapshot was taken.
+    # The objects that it has opted in to, as the tracker knew them when the snapshot was taken.
     tracked: Mapping[Ref, TrackedObject]
 
     @classmethod
     def of(cls, snapshot: ClusterSnapshot, tracked: Mapping[Ref, TrackedObject], options: Options) -> Self:
         """Plan the delivery of the pending changes. A container that missed an older change is only counted."""
-        return cls(make_plan(snapshot, PlanScope(frozenset(tracked), pending_only=True), options), tracked)
+        return cls(make_plan(snapshot, PlanScope(frozenset(snapshot.objects), pending_only=True), options), tracked)
 
     @property
     def workload(self) -> Workload:
@@ -51,7 +47,7 @@ class WorkloadPlan:
     @cached_property
     def pending(self) -> Changes:
         """The changes whose delivery has not ended, to this workload or to any other."""
-        return {ChangeId.of(ref, change): change for ref, each in self.tracked.items() for _, change in each.pending}
+        return {key: change for each in self.tracked.values() for key, change in each.pending.items()}
 
     @cached_property
     def undelivered(self) -> Changes:
@@ -70,31 +66,7 @@ class WorkloadPlan:
 
     def found_at(self, change: ChangeId) -> float:
         """Return when the tracker found a pending change, on the monotonic clock."""
-        return self.tracked[change.object].found_at[self.pending[change]]
-
-    def containers_behind(self) -> tuple[int, int]:
-        """Count the containers that are stale or wait for a delivery, and the others that are in doubt."""
-        # No event tells when a terminating Pod is gone, so one counts only while its rollout is being followed.
-        behind = [
-            status
-            for status in self.plan.statuses
-            if status.verdict is not Verdict.CURRENT
-            and not status.is_debugger
-            and (status.change.pending or not is_terminating(status.pod))
-        ]
-        stale = len(Summary(each for each in behind if each.verdict is Verdict.STALE or each.change.pending).containers)
-        return stale, len(Summary(behind).containers) - stale
-
-    def may_run_without(self, missing: Ref) -> bool:
-        """Whether a container has started, or could start, although an object that it names does not exist."""
-
-        def is_held_up(pod: Object) -> bool:
-            if any(status.get("containerID") for status in container_statuses(pod)):
-                return False
-            faults = (fault for each in containers(pod, missing.namespace, {missing: None}) for fault in each.faults)
-            return any(fault.stops_start and fault.object == missing for fault in faults)
-
-        return not all(map(is_held_up, self.workload.pods))
+        return self.tracked[change.object].found_at[change]
 
     def restart_fault(self, objects: Mapping[Ref, LiveObject | None]) -> str | None:
         """Say why new Pods would not start, or would start without a removed key. `objects` must have their values."""

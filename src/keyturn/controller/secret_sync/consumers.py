@@ -9,21 +9,21 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from keyturn.cluster.cache import Cache, Watched
+from keyturn.cluster.cache import Cache
 from keyturn.controller.framework import Manager
+from keyturn.controller.observe import PODS
 from keyturn.controller.secret_sync.status import Holders, SyncCondition, holders
 from keyturn.errors import KeyturnError
 from keyturn.kube.live_object import LiveObject
-from keyturn.kube.metadata import annotations, conditions
+from keyturn.kube.metadata import has_condition
 from keyturn.kube.objects import Object
-from keyturn.kube.pods import references
 from keyturn.kube.refs import KeyRef, Ref
-from keyturn.kube.resources import POD, SECRET
-from keyturn.kube.well_known import ON_CHANGE, REFRESHED_FOR
-from keyturn.live import WorkloadList, list_workloads, read_snapshot
-from keyturn.plan import ChangePreview, Options, PlanScope, consents_to_downtime, make_plan
+from keyturn.kube.resources import SECRET
+from keyturn.kube.well_known import ON_CHANGE
+from keyturn.live import WorkloadList, list_workloads, plan_live, read_snapshot
+from keyturn.plan import ChangePreview, Options, PlanScope, consents_to_downtime
 from keyturn.snapshot import ClusterSnapshot
-from keyturn.verdicts import KUBELET_SECONDS
+from keyturn.verdicts import KUBELET_SECONDS, find_undelivered
 
 # A rollout changes its Pods many times a second.
 _DEBOUNCE_SECONDS = 0.5
@@ -93,13 +93,21 @@ class ConsumerCounter:
         snapshot = await read_snapshot(self._client, {ref}, known=[live], listed=listed, reloader=reloader)
         if any(ref in snapshot.named_objects(workload) for workload in snapshot.workloads):
             self._named[ref.namespace].add(ref)
-        statuses = make_plan(snapshot, PlanScope(frozenset({ref})), Options()).statuses
+        plan = await plan_live(self._client, snapshot, PlanScope(frozenset({ref})), Options())
+        statuses, steady = plan.statuses, self._client.timings.rollout_steady
+        undelivered = find_undelivered(plan.snapshot, plan.histories, statuses, steady)
+        found = holders(statuses, undelivered)
         if guarded and (advice := _missing_consent(snapshot, ref, guarded)):
-            return holders(statuses)._replace(needs_consent=advice), _RETRY_SECONDS
+            return found._replace(needs_consent=advice), _RETRY_SECONDS
+        if undelivered:
+            # A Pod becomes steady, and a workload's own status moves on, with no event of a Pod's.
+            has_ready_pod = any(has_condition(pod, "Ready") for each in undelivered for pod in each.workload.pods)
+            is_nearly_there = has_ready_pod and not any(each.has_failed for each in undelivered)
+            return found, 1 if is_nearly_there else _RETRY_SECONDS
         # Time alone settles whether the kubelet has updated a file.
         now = self._client.clock.now()
         settled = (status.change.latest + KUBELET_SECONDS + 1 - now for status in statuses if status.rereads)
-        return holders(statuses), min((seconds for seconds in settled if 0 < seconds < _MAX_AGE), default=_MAX_AGE)
+        return found, min((seconds for seconds in settled if 0 < seconds < _MAX_AGE), default=_MAX_AGE)
 
     def _listing(self, namespace: str) -> asyncio.Future[WorkloadList | Exception]:
         loop = asyncio.get_running_loop()
@@ -119,15 +127,15 @@ class ConsumerCounter:
     async def _watch_pods(self) -> None:
         """Start the watch at the first count, so that a cluster with no SecretSync spends no memory on it."""
         if self._pods is None:
-            self._pods = self._manager.cache(Watched(POD, optional=True, slim=_slim))
+            self._pods = self._manager.cache(PODS)
             self._pods.subscribe(self._pod_changed)
         await self._pods.synced()
 
     def _pod_changed(self, old: Object | None, new: Object | None) -> None:
-        if not (old and new and old["state"] == new["state"]):
-            pod = new or old or {}
+        if not (old and new and old["packed"] == new["packed"] and old["runs"] == new["runs"]):
+            pod = old or new or {}
             namespace = pod["metadata"]["namespace"]
-            for secret in {SECRET.ref(namespace, name) for name in pod["secrets"]} | self._named.get(namespace, set()):
+            for secret in set(filter(SECRET.matches, pod["reads"])) | self._named.get(namespace, set()):
                 self.list_anew(secret)
                 self._ask_again(secret, _DEBOUNCE_SECONDS)
 
@@ -147,21 +155,3 @@ def _missing_consent(snapshot: ClusterSnapshot, ref: Ref, keys: Collection[str])
     causes = "; ".join(f"{name} would be down while it restarts, as {why}" for name, why in sorted(down.items()))
     remedy = f"set spec.dynamic.allowDowntime, or annotate each of these {ON_CHANGE}: restart"
     return f"{remedy}, or they keep a credential until it expires: {causes}" if down else ""
-
-
-def _slim(pod: Object) -> Object:
-    """Return the Secrets that a Pod names, and a digest of all in it that a verdict rests on."""
-    metadata, status = pod["metadata"], pod.get("status") or {}
-    containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
-    state = (
-        metadata["uid"],
-        status.get("phase"),
-        annotations(pod).get(REFRESHED_FOR),
-        *(condition.get("status") for condition in conditions(pod).values()),
-        *((each.get("containerID"), *each.get("state", ())) for each in containers),
-    )
-    return {
-        "metadata": {name: metadata[name] for name in ("name", "namespace", "uid", "resourceVersion")},
-        "secrets": tuple(ref.name for ref in references(pod, metadata["namespace"]) if ref.kind == "Secret"),
-        "state": hash(state),
-    }

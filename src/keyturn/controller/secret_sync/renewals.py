@@ -23,7 +23,7 @@ from keyturn.controller.secret_sync.resource import SecretSync, in_spec_terms
 from keyturn.controller.secret_sync.status import SyncCondition
 from keyturn.controller.writing import Refused
 from keyturn.errors import KeyturnError
-from keyturn.go.durations import parse_seconds
+from keyturn.go import parse_seconds
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.managed_fields import FieldManager
 from keyturn.kube.metadata import format_timestamp

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from keyturn.go.durations import parse_seconds
+from keyturn.go import parse_seconds
 from keyturn.kube.metadata import annotations
 from keyturn.kube.objects import Object
 from keyturn.kube.refs import Ref, ref_of

@@ -1,14 +1,14 @@
 """Building a SecretSync's status. It has no time of the last check, so it is written only when a fact changes."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from keyturn.controller.secret_sync.resource import SecretSync
 from keyturn.kube.metadata import conditions, format_timestamp
 from keyturn.kube.objects import Object
 from keyturn.render.provenance import Origin
-from keyturn.verdicts import KeyStatus, Summary, Verdict
+from keyturn.verdicts import KeyStatus, Summary, Undelivered, Verdict
 
 _WORKLOADS_SHOWN = 5
 _MAX_MESSAGE = 1000
@@ -38,12 +38,16 @@ UNCOUNTED = Holders(SyncCondition(None, "Writing", "the Secret is being written"
 NO_SECRET = Holders(SyncCondition(False, "NoSecret", "the Secret has not been written"))
 
 
-def holders(statuses: Iterable[KeyStatus]) -> Holders:
-    """Sum up the verdicts on a Secret's consumers."""
+def holders(statuses: Iterable[KeyStatus], undelivered: Sequence[Undelivered]) -> Holders:
+    """Sum up the verdicts on a Secret's consumers. Holding the value is not enough for those that are `undelivered`."""
     summary = Summary(status for status in statuses if not status.is_debugger)
     counts, total = summary.counts, len(summary.containers)
     current = counts[Verdict.CURRENT]
     shown = {str(verdict): counts[verdict] for verdict in Verdict} | {"summary": f"{current}/{total}"}
+    failed = [each for each in undelivered if each.has_failed]
+    if troubled := failed or (undelivered if current == total else ()):
+        reasons = "; ".join(f"{each.workload.ref}: {each.reason}" for each in troubled[:_WORKLOADS_SHOWN])
+        return Holders(SyncCondition(False, "DeliveryFailed" if failed else "RollingOut", reasons), shown)
     if not total:
         return Holders(SyncCondition(True, "NoConsumers", "no running container reads the Secret"), shown)
     told = f"{current} of {total} containers hold the current value, as inferred from start times and stamps"

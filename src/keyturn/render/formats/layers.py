@@ -84,7 +84,8 @@ def _unstructured_holes(
             escaped += _within(finder, codec, text, start, end, nesting)
     rest = blanked(text, escaped)
     holes = finder.holes_at(text, [mark for mark in marks if rest[mark.start] != BLANK])
-    for pattern in (_BASE64, _URL_SAFE_BASE64):
+    # URL-safe runs go first, or the part of one after its last `-` or `_` could pass for standard base64.
+    for pattern in (_URL_SAFE_BASE64, _BASE64):
         holes += _base64(finder, blanked(rest, sorted(hole[:2] for hole in holes)), pattern, place, nesting)
     holes = sorted(holes + escaped, key=lambda hole: hole.start)
     masked = blanked(text, holes)
@@ -118,7 +119,9 @@ def _base64(
     wrapped = None if url_safe else _WRAPPED_BASE64.fullmatch(masked)
     for start, end in [wrapped.span(1)] if wrapped else (match.span() for match in pattern.finditer(masked)):
         run = masked[start:end]
-        codec = Base64(url_safe and not set("-_").isdisjoint(run), bool(wrapped) or len(run) % 4 == 0)
+        if url_safe and set("-_").isdisjoint(run):
+            continue
+        codec = Base64(url_safe, bool(wrapped) or len(run) % 4 == 0)
         try:
             decoded = codec.decode(run)
         except ValueError:

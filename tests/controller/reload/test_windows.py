@@ -29,7 +29,7 @@ from keyturn.errors import InputError
 )
 def test_opening(text, now, opening):
     now, opening = (datetime.fromisoformat(each).replace(tzinfo=UTC).timestamp() for each in (now, opening))
-    assert Windows.parse(text).opening(now) == opening
+    assert Windows.parse(text).next_opening(now) == opening
 
 
 @pytest.mark.parametrize(
@@ -47,6 +47,6 @@ def test_any_text_is_refused_or_opens_within_two_weeks(words):
     except InputError:
         return
     now = 1_780_000_000
-    opening = windows.opening(now)
+    opening = windows.next_opening(now)
     assert now <= opening <= now + 14 * 86400
-    assert windows.opening(opening) == opening
+    assert windows.next_opening(opening) == opening

@@ -1,16 +1,9 @@
 """`status` and `refresh`, above all on objects that something else wrote."""
 
-import time
-
 import pytest
 
 from tests.support.manifests import by_env, by_mount, by_subpath, container, key_ref, secret, stream, workload
 from tests.support.waiting import eventually
-
-
-def let_the_clocks_move_on():
-    """Kubernetes keeps whole seconds, and events within a few of each other cannot be ordered."""
-    time.sleep(3)
 
 
 def test_a_secret_that_keyturn_never_wrote_is_judged_and_refreshed(site):
@@ -25,7 +18,7 @@ def test_a_secret_that_keyturn_never_wrote_is_judged_and_refreshed(site):
     )
     assert set().union(*site.verdicts("secret/foreign").values()) == {"current"}
     before = site.containers()
-    let_the_clocks_move_on()
+    site.wait_past_starts()
 
     site.patch("foreign", password="new")
 
@@ -46,7 +39,7 @@ def test_a_label_edit_is_never_called_stale_and_a_probe_saves_the_restart(site):
     site.cluster.apply(secret("foreign", {"password": "old"}))
     site.deploy(workload("web", by_env("foreign")))
     before = site.containers()
-    let_the_clocks_move_on()
+    site.wait_past_starts()
 
     site.cluster.apply(secret("foreign", {"password": "old"}, metadata={"labels": {"team": "a"}}))
 
@@ -66,7 +59,7 @@ def test_a_change_through_string_data_takes_no_owner_away_and_is_seen_all_the_sa
     apply_string_data("foreign", "old")
     site.apply(secret("remade", {"password": "old"}))
     site.deploy(*(workload(name, by_env(name)) for name in ("db", "foreign", "remade")))
-    let_the_clocks_move_on()
+    site.wait_past_starts()
 
     apply_string_data("db", "new")
     site.patch("foreign", password="new")
@@ -131,11 +124,11 @@ def test_a_young_pod_is_no_proof_for_a_recreated_immutable_secret(site):
     assert site.verdicts("secret/fixed") == {"web": {"current"}}
     renewed = secret("fixed", {"password": "new"}, immutable=True)
     assert "give the new contents a new name" in site.apply(renewed, expect=1).stdout
-    let_the_clocks_move_on()
+    site.wait_past_starts()
 
     site.cluster.kubectl("delete", "secret", "fixed")
     assert "use a new name" in site.apply(renewed, expect=1).stdout
-    let_the_clocks_move_on()
+    site.wait_past_starts()
     site.cluster.kubectl("rollout", "restart", "deployment/web")
     site.cluster.wait_ready("deployment/web")
     eventually(lambda: len(site.cluster.list("pod")) == 2)
