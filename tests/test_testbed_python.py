@@ -22,6 +22,6 @@ def test_a_locked_down_pod_runs_keyturn_and_reaches_postgres(node, python_image,
     node.apply(workload("app", {"containers": [app]}, "Pod"))
     node.wait_ready("pod/app")
     assert node.exec("app", "keyturn", "--version").startswith(b"keyturn ")
-    node.exec("app", "python", "-c", "import aiohttp, cryptography.x509, ctypes, kubernetes, re2, ssl, yaml.cyaml")
+    node.exec("app", "python", "-c", "import aiohttp, cryptography.x509, ctypes, re2, ssl, yaml.cyaml")
     login = f"host={postgres.host} port={postgres.port} user={postgres.user} password={postgres.password}"
     assert node.exec("app", "python", "-c", LOGIN, login) == b"postgres\n"

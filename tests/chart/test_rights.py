@@ -113,7 +113,7 @@ def test_sync_writes_secrets_and_gets_tokens_only_for_vault(cluster, new_release
     assert release.refusal("POST", token, {"spec": {"audiences": ["vault"]}}) == ""
     assert not release.may("create", "serviceaccounts/token", cluster.namespace, "other")
     assert release.refusal("POST", f"{core}/secrets", secret("db", {"a": "b"})) == ""
-    assert is_confined(release, "PATCH", f"{core}/configmaps/kube-root-ca.crt", {"data": {"a": "b"}})
+    assert not release.may("patch", "configmaps", cluster.namespace)
 
 
 def test_a_feature_takes_its_rights_with_it(cluster, new_release):

@@ -49,7 +49,8 @@ def test_annotations_decide_who_restarts(shop, controller):
 
 
 def reading_everything(name, annotations):
-    sources = [{"secretRef": {"name": each}} for each in ("plain", "labelled", "matching", "ignored")]
+    names = ("plain", "labelled", "matching", "ignored")
+    sources = [{"secretRef": {"name": each}, "prefix": each} for each in names]
     pod = {"containers": [container(envFrom=[*sources, {"configMapRef": {"name": "settings"}}])]}
     return annotated(workload(name, pod), annotations)
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from keyturn.wording import listed
+
 # difflib's time grows with the product of its inputs, so it is given neither very many names nor very long ones.
 _MOST_CANDIDATES = 500
 _SHORTEST_FOR_TYPOS, _LONGEST_NAME = 4, 253
@@ -61,5 +63,4 @@ def _normalized(name: str) -> str:
 
 def short_list(names: Iterable[str]) -> str:
     """Join names for a message. Of five or more, only the first three are spelled out."""
-    distinct = list(dict.fromkeys(names))
-    return ", ".join(distinct) if len(distinct) < 5 else f"{', '.join(distinct[:3])} and {len(distinct) - 3} more"
+    return listed(names, 3)

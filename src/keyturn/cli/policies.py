@@ -13,7 +13,8 @@ from keyturn.policy.load import read_policies
 from keyturn.policy.lookups import Cluster
 from keyturn.policy.simulate import apply_policies
 from keyturn.render.pipeline import Rendered, RenderOptions, render
-from keyturn.report.terminal import coloured, echo, listed
+from keyturn.report.terminal import coloured, echo
+from keyturn.wording import listed
 
 _DENIALS_SHOWN = 50
 

@@ -48,7 +48,7 @@ _BACKOFF = Backoff(first=0.2, longest=10)
 # For this long after a failure, the server that answers may be one that has just started.
 _RECENT_SECONDS = 30
 # To create an object of this group only asks a question.
-_REVIEWS_GROUP = "authorization.k8s.io"
+_REVIEW_GROUPS = ("authentication.k8s.io", "authorization.k8s.io")
 _METHODS = {"get": "GET", "list": "GET", "create": "POST", "update": "PUT", "patch": "PATCH", "delete": "DELETE"}
 
 log = logging.getLogger(__name__)
@@ -187,7 +187,9 @@ class Transport:
         data = None if body is None else _encode(body)
         content_headers = {"Content-Type": content_type, "Accept": accept}
         send = partial(self._send, _Request(_METHODS[call.verb], self.url(call, query or ()), data, content_headers))
-        is_write = call.verb not in ("get", "list") and call.group != _REVIEWS_GROUP and "dryRun" not in (query or ())
+        is_write = (
+            call.verb not in ("get", "list") and call.group not in _REVIEW_GROUPS and "dryRun" not in (query or ())
+        )
         if is_write and (deadline := current_deadline()):
             deadline.has_begun = True
         return await self.within_deadline(call, partial(self._try_a_few_times, call, send))

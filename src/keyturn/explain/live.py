@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from keyturn.checks.uses import SecretUse, secret_uses
-from keyturn.cluster.client import Client, ListOptions
+from keyturn.cluster.client import Client
 from keyturn.cluster.errors import Denied
-from keyturn.consumers import ReloaderSettings, is_literal, named_objects
+from keyturn.consumers import ReloaderSettings, named_objects
 from keyturn.errors import InputError
 from keyturn.explain.context import ExplainContext
 from keyturn.explain.origins import RecordedOrigins
@@ -17,8 +17,8 @@ from keyturn.kube.live_object import LiveObject
 from keyturn.kube.metadata import controller_of
 from keyturn.kube.objects import Object
 from keyturn.kube.refs import Ref, owner_ref, ref_of
-from keyturn.kube.resources import CONFIG_MAP, INGRESS, SECRET, SERVICE_ACCOUNT
-from keyturn.live import plan_live, read_objects, read_snapshot
+from keyturn.kube.resources import INGRESS, SECRET, SERVICE_ACCOUNT
+from keyturn.live import objects_for_patterns, plan_live, read_objects, read_snapshot
 from keyturn.plan import Options, PlanScope
 from keyturn.snapshot import ClusterSnapshot
 
@@ -79,17 +79,8 @@ def _absent(subject: Ref) -> InputError:
 async def _named_objects(client: Client, workload: Workload) -> tuple[set[Ref], list[str]]:
     """Return the objects that the workload's `reload` annotations name, and notes on what could not be searched."""
     reloader = ReloaderSettings()
-    existing: dict[str, dict[str, Object]] = {kind: {} for kind in DATA_FIELDS}
-    notes = []
-    for kind in sorted({kind for kind, pattern in reloader.reload_patterns(workload) if not is_literal(pattern)}):
-        resource = SECRET if kind == SECRET.kind else CONFIG_MAP
-        try:
-            bodies = await client.list(resource, workload.ref.namespace, ListOptions(metadata_only=True))
-        except Denied as denied:
-            notes.append(f"a {kind} that a reload annotation names by a pattern would not show: {denied}")
-        else:
-            existing[kind] = {body["metadata"]["name"]: body for body in bodies}
-    return named_objects(workload, reloader, existing.__getitem__), notes
+    existing, notes = await objects_for_patterns(client, [workload], reloader)
+    return named_objects(workload, reloader, existing[workload.ref.namespace].__getitem__), notes
 
 
 async def _read_workload_snapshot(client: Client, asked: Workload, refs: set[Ref]) -> ClusterSnapshot:

@@ -8,6 +8,7 @@ from itertools import chain
 
 from keyturn.consumers import Catalog, Container, File, Read, Variable, containers, reads, reads_by_annotation
 from keyturn.explain.context import ExplainContext
+from keyturn.history import ANY_KEY
 from keyturn.kube.data import Contents, is_key
 from keyturn.kube.kinds import Workload
 from keyturn.kube.refs import KeyRef, Ref
@@ -15,8 +16,6 @@ from keyturn.plan import ChangePreview, StatusReport, Step
 from keyturn.values import Value
 from keyturn.verdicts import KeyStatus, Verdict, worst_verdict
 
-# Stands for the keys of an object that the input does not list. No real key can have this name.
-ANY_KEY = "*"
 # What an explanation says of a consumer that is known only from a `reload` annotation.
 READ_BY_ANNOTATION = "no variable or file holds the keys, so the program is taken to fetch them when it starts"
 

@@ -9,7 +9,7 @@ from keyturn.live.check import read_for_check
 from keyturn.live.evidence import Findings, helm_could_settle, read_pod_orders, read_releases, versions_to_look_at
 from keyturn.live.planning import plan_input, plan_live, plan_refresh, read_status, require_namespace
 from keyturn.live.probe import probe
-from keyturn.live.snapshot import read_object, read_objects, read_snapshot, read_state_pages
+from keyturn.live.snapshot import objects_for_patterns, read_object, read_objects, read_snapshot, read_state_pages
 from keyturn.live.workloads import WorkloadList, list_workloads, read_workload
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "WorkloadList",
     "helm_could_settle",
     "list_workloads",
+    "objects_for_patterns",
     "plan_input",
     "plan_live",
     "plan_refresh",

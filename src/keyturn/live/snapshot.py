@@ -56,7 +56,7 @@ async def read_namespace(client: Client, namespace: str, only: Ref | None = None
     """
     began, reloader = time.monotonic(), ReloaderSettings()
     found, _ = await asyncio.gather(list_workloads(client, {namespace}), client.read_clock())
-    existing, notes = await _objects_for_patterns(client, found.workloads, reloader)
+    existing, notes = await objects_for_patterns(client, found.workloads, reloader)
     refs: set[Ref] = set()
     for workload in found.workloads:
         within = existing[workload.ref.namespace]
@@ -128,7 +128,7 @@ async def read_state_pages(client: Client, namespace: str) -> list[LiveObject | 
     return [first, *await asyncio.gather(*map(read_page, range(1, page_count(first) + 1)))]
 
 
-async def _objects_for_patterns(
+async def objects_for_patterns(
     client: Client, workloads: Iterable[Workload], reloader: ReloaderSettings
 ) -> tuple[dict[str, dict[str, dict[str, Object]]], list[str]]:
     """List the metadata that `reload` patterns are matched against, by namespace, kind and name, with any notes."""

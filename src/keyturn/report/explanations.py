@@ -7,13 +7,15 @@ from collections.abc import Iterator, Sequence
 from keyturn.consumers import Fault
 from keyturn.errors import Location
 from keyturn.explain.keys import KeyView, ObjectView
-from keyturn.explain.readers import ANY_KEY, READ_BY_ANNOTATION, Reader
+from keyturn.explain.readers import READ_BY_ANNOTATION, Reader
 from keyturn.explain.redact import DisplayValue
 from keyturn.explain.workload import ContainerView, FileView, ItemView, WorkloadView
+from keyturn.history import ANY_KEY
 from keyturn.kube.pods import Role
 from keyturn.plan import Action, Step
 from keyturn.report.statuses import note_lines
-from keyturn.report.terminal import coloured, counted, listed, table
+from keyturn.report.terminal import coloured, counted, table
+from keyturn.wording import listed
 
 # Longer values would push the other columns off the screen.
 _VALUE_WIDTH = 48

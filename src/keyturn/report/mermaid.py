@@ -6,8 +6,8 @@ from collections import defaultdict
 from keyturn.explain.map import ValueMap
 from keyturn.explain.readers import Reader
 from keyturn.report.explanations import need, via
-from keyturn.report.terminal import listed
 from keyturn.verdicts import worst_verdict
+from keyturn.wording import listed
 
 # All else becomes an entity, so that no name can end a label or be read as HTML, Markdown or a directive.
 _SPECIAL = re.compile(r"[^A-Za-z0-9 ,./()-]")

@@ -4,7 +4,8 @@ from keyturn.delivery import Outcome, StepState
 from keyturn.kube.objects import Object
 from keyturn.report.plans import plan_data, step_data
 from keyturn.report.statuses import key_status_data, note_lines, status_table, tally
-from keyturn.report.terminal import coloured, counted, listed, table
+from keyturn.report.terminal import coloured, counted, table
+from keyturn.wording import listed
 
 
 def outcome_lines(outcome: Outcome, *, strict: bool) -> list[str]:

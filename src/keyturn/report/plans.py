@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from keyturn.kube.objects import Object
 from keyturn.plan import Action, Diff, Plan, Step, Verb
 from keyturn.report.statuses import how_it_is_read, note_lines, unmodelled_data, unmodelled_notes
-from keyturn.report.terminal import coloured, counted, listed, table
+from keyturn.report.terminal import coloured, counted, table
+from keyturn.wording import listed
 
 _SIGNS = {Verb.CREATE: "+", Verb.UPDATE: "~", Verb.DELETE: "-", Verb.NONE: " "}
 

@@ -8,8 +8,9 @@ from keyturn.kube.kinds import Workload
 from keyturn.kube.objects import Object
 from keyturn.kube.pods import Role
 from keyturn.plan import Action, StatusReport
-from keyturn.report.terminal import coloured, counted, listed, table
+from keyturn.report.terminal import coloured, counted, table
 from keyturn.verdicts import WORST_FIRST, KeyStatus, Summary, Verdict, probe_could_settle
+from keyturn.wording import listed
 
 
 def how_it_is_read(status: KeyStatus) -> str:

@@ -55,10 +55,3 @@ def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
 def counted(number: int, noun: str) -> str:
     """Return a number with its noun, as in "1 object" and "2 objects"."""
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
-
-
-def listed(names: Iterable[str], most: int = 4) -> str:
-    """Join the distinct names. If that would be at least two more than `most`, the rest are only counted."""
-    distinct = list(dict.fromkeys(names))
-    rest = f" and {len(distinct) - most} more" if len(distinct) > most + 1 else ""
-    return ", ".join(distinct[:most] if rest else distinct) + rest

@@ -7,7 +7,7 @@ from itertools import chain
 import msgspec
 
 from keyturn.consumers import Catalog, reads, reads_by_annotation
-from keyturn.history import ANY_KEY, GONE, Histories
+from keyturn.history import ANY_KEY, GONE, NO_KEY, Histories
 from keyturn.kube.kinds import Workload
 from keyturn.kube.metadata import created_at
 from keyturn.kube.refs import KeyRef, Ref
@@ -40,7 +40,13 @@ def assess(
     for workload in snapshot.consumers_of(histories.keys()):
         namespace, rereads = workload.ref.namespace, rereads_files(workload)
         named = snapshot.named_objects(workload)
-        named_keys = [KeyRef(ref, key) for ref in named for key in histories.get(ref, ()) if key != ANY_KEY]
+        # Nothing says which keys such a program takes, so only the known ones are counted against it.
+        named_keys = [
+            KeyRef(ref, key)
+            for ref in named
+            for key in histories.get(ref, ())
+            if key != ANY_KEY or key not in absent[ref]
+        ]
         for pod in workload.pods if snapshot.now else [workload.template][: workload.replicas]:
             # A Pod that was made after a key went cannot hold it, which spares most Pods a second look.
             made = created_at(pod) if snapshot.now else -math.inf
@@ -60,7 +66,7 @@ def assess(
                 if not timeline or not (snapshot.now or timeline[-1].is_planned):
                     continue
                 status = KeyStatus(workload, pod, container, read, timeline[-1], rereads and container.follows(read))
-                if key == ANY_KEY and status.rereads and catalog.get(ref):
+                if key == ANY_KEY and status.rereads and status.change.value == NO_KEY:
                     # The kubelet takes the file of a removed key away, as it would update any other.
                     continue
                 if snapshot.now:

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from keyturn.consumers import File
-from keyturn.history import Change, PodOrder, Timeline, stamped_version
+from keyturn.history import NO_OBJECT, Change, PodOrder, Timeline, stamped_version
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.metadata import TimeRange, annotations, created_at, has_condition, is_terminating
 from keyturn.kube.objects import text
@@ -28,11 +28,15 @@ class Interval(NamedTuple):
     before_version: float = math.inf
     # These Helm revisions had been written.
     after_revisions: tuple[str, ...] = ()
+    # Any object of this name that was created by this time had been created.
+    after_creations: float = -math.inf
 
     def follows(self, change: Change) -> bool:
         """Whether the whole interval is known to come after a change."""
         is_later = change.latest <= self.earliest or change.version <= self.after_version
-        return is_later or change.revision in self.after_revisions
+        is_creation = change.version == 0 and change.value != NO_OBJECT
+        came_together = is_creation and change.latest <= self.after_creations
+        return is_later or came_together or change.revision in self.after_revisions
 
     def precedes(self, change: Change) -> bool:
         """Whether the whole interval is known to come before a change."""
@@ -66,9 +70,8 @@ def interval_at_start(status: KeyStatus, live: LiveObject | None, order: PodOrde
     versions = [order.after.get(str(status.object), -1)]
     if live:
         versions.append(stamped_version(annotations(pod).get(RESTARTED_FOR, ""), live))
-        versions.append(0 if _came_with_the_object(status, live) else -1)
     before = order.before.get(start.container_id, math.inf) if start else math.inf
-    return Interval(earliest, latest, max(versions), before, order.after_revisions)
+    return Interval(earliest, latest, max(versions), before, order.after_revisions, _installed_by(status))
 
 
 def interval_of_files(status: KeyStatus, live: LiveObject | None, at_start: Interval, now: TimeRange) -> Interval:
@@ -107,13 +110,13 @@ def may_run_unreported(status: KeyStatus) -> bool:
     return is_starting(pod, status.container.name) or (is_being_set_up and isinstance(status.read.into, File))
 
 
-def _came_with_the_object(status: KeyStatus, live: LiveObject) -> bool:
-    """Whether the workload is no older than an object that it requires, and so never ran with an earlier one.
+def _installed_by(status: KeyStatus) -> float:
+    """Return the end of the second in which the workload was created, if the container requires the object.
 
-    An install makes both in one second, where times cannot order them.
+    An install makes both in one second, where times cannot order them. A workload that is no older than an object
+    which it requires is taken never to have run with an earlier one.
     """
     bodies = (status.workload.body, status.pod)
-    is_no_older = all(
-        text(body, "metadata", "creationTimestamp") and created_at(body) >= live.created for body in bodies
-    )
-    return is_no_older and not status.read.into.optional
+    if status.read.into.optional or not all(text(body, "metadata", "creationTimestamp") for body in bodies):
+        return -math.inf
+    return min(map(created_at, bodies)) + 1

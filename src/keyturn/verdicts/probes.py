@@ -12,6 +12,7 @@ from keyturn.kube.refs import KeyRef
 from keyturn.snapshot import ProbeResult
 from keyturn.values import Value
 from keyturn.verdicts.status import Evidence, KeyStatus, Verdict
+from keyturn.wording import listed
 
 # A process that exec starts gets the environment that its container started with.
 _ENVIRONMENT = "/proc/self/environ"
@@ -87,7 +88,7 @@ def _look_for_leftovers(status: KeyStatus, names: Iterable[str]) -> ProbeResult:
     )
     if not unexplained:
         return ProbeResult(True)
-    shown = ", ".join(unexplained[:3]) + (" and others" if unexplained[3:] else "")
+    shown = listed(unexplained, 3)
     return ProbeResult(
         None, remark=f"no key sets its variable {shown}: that comes from its image, or from a removed key"
     )

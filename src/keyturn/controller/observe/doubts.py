@@ -35,15 +35,15 @@ class DoubtSettler:
         for_pods = self._unasked([each for each in doubts if any(versions_to_look_at(each, snapshot))], "pods")
         by_helm = await self._ask_helm(snapshot, tracked, list(for_helm))
         by_pods = await read_pod_orders(self._client, snapshot, for_pods)
-        for questions in (for_helm, for_pods):
-            for status, question in questions.items():
-                self._asked[status.object.namespace][status.pod["metadata"]["uid"]].add(question)
-
         has_news = False
         for ref, timelines in by_helm.histories.items():
             if timelines != tracked[ref].history.timelines:
                 has_news = True
-                self._tracker.refine(ref, tracked[ref], timelines)
+                if not await self._tracker.refine(ref, tracked[ref], timelines):
+                    # The object has moved on, so the question is still open.
+                    for_helm = {status: question for status, question in for_helm.items() if status.object != ref}
+        for status, question in [*for_helm.items(), *for_pods.items()]:
+            self._asked[status.object.namespace][status.pod["metadata"]["uid"]].add(question)
         pods = {status.pod["metadata"]["uid"]: status.pod for status in doubts}
         for uid, order in [*by_helm.orders.items(), *by_pods.orders.items()]:
             namespace, store = pods[uid]["metadata"]["namespace"], self._tracker.store

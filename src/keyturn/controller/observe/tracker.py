@@ -151,10 +151,13 @@ class ObjectTracker:
         for ref in refs:
             self._queue.add(ref)
 
-    def refine(self, ref: Ref, before: TrackedObject, timelines: Timelines) -> None:
-        """Replace an object's timelines with better ones, unless it has moved on from `before`."""
-        if self._tracked.get(ref) is before and ref not in self._locks:
+    async def refine(self, ref: Ref, before: TrackedObject, timelines: Timelines) -> bool:
+        """Replace an object's timelines with better ones. Return False if it has moved on from `before`."""
+        async with self._locks.setdefault(ref, asyncio.Lock()):
+            if self._tracked.get(ref) is not before:
+                return False
             self._keep(ref, replace(before.history, timelines=timelines), before.fingerprint_key, before.outline)
+            return True
 
     def renew_watches(self) -> None:
         """Save that each missing object is still watched for. Commands would else doubt that it stayed away."""
@@ -190,7 +193,9 @@ class ObjectTracker:
             tracked.pending.keys() <= given.get(each, set()) for each in self._audience.recipients(ref)
         )
         if tracked.pending and has_reached_all and not is_held:
-            self.refine(ref, tracked, {key: delivered(timeline) for key, timeline in tracked.history.timelines.items()})
+            ended = {key: delivered(timeline) for key, timeline in tracked.history.timelines.items()}
+            if not await self.refine(ref, tracked, ended):
+                self._queue.add(ref)
 
     async def _up_to_date(self, ref: Ref) -> TrackedObject:
         async with self._locks.setdefault(ref, asyncio.Lock()):

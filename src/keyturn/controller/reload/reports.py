@@ -13,8 +13,7 @@ from keyturn.kube.kinds import Workload
 from keyturn.kube.refs import Ref
 from keyturn.kube.well_known import ON_CHANGE, RESTART_WINDOW
 from keyturn.plan import Action, Step
-
-_NAMES_SHOWN = 5
+from keyturn.wording import listed
 
 log = logging.getLogger(__name__)
 
@@ -91,9 +90,4 @@ def _keys(step: Step) -> str:
     keys: dict[Ref, set[str]] = defaultdict(set)
     for status in step.to_update:
         keys[status.object].add(status.read.source.key)
-    return _some([f"{ref} ({_some(sorted(names))})" for ref, names in sorted(keys.items())])
-
-
-def _some(names: list[str]) -> str:
-    rest = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
+    return listed(f"{ref} ({listed(sorted(names))})" for ref, names in sorted(keys.items()))

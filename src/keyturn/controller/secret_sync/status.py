@@ -9,6 +9,7 @@ from keyturn.kube.metadata import conditions, format_timestamp
 from keyturn.kube.objects import Object
 from keyturn.render.provenance import Origin
 from keyturn.verdicts import KeyStatus, Summary, Undelivered, Verdict
+from keyturn.wording import listed
 
 _WORKLOADS_SHOWN = 5
 _MAX_MESSAGE = 1000
@@ -54,8 +55,7 @@ def holders(statuses: Iterable[KeyStatus], undelivered: Sequence[Undelivered]) -
     if current == total:
         return Holders(SyncCondition(True, "Current", told), shown)
     names = [f"{ref} is {verdict}" for ref, verdict in sorted(summary.workloads_behind().items())]
-    more = f", and {len(names) - _WORKLOADS_SHOWN} more" if names[_WORKLOADS_SHOWN:] else ""
-    message = f"{told}; {', '.join(names[:_WORKLOADS_SHOWN])}{more}"
+    message = f"{told}; {listed(names, _WORKLOADS_SHOWN)}"
     if counts[Verdict.STALE]:
         return Holders(SyncCondition(False, "Stale", message), shown)
     return Holders(SyncCondition(None, "Unconfirmed", message), shown)

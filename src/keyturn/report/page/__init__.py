@@ -11,8 +11,8 @@ from jinja2 import Environment, StrictUndefined
 
 from keyturn.explain.map import Consumer, ValueMap
 from keyturn.report.explanations import need, need_reason, via
-from keyturn.report.terminal import listed
 from keyturn.verdicts import WORST_FIRST, Verdict, worst_verdict
+from keyturn.wording import listed
 
 __all__ = ["echo_page"]
 
