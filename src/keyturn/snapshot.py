@@ -14,8 +14,9 @@ from keyturn.consumers import Catalog, ReloaderSettings, named_objects
 from keyturn.history import Histories, NamespaceState, Timelines
 from keyturn.kube.kinds import Workload
 from keyturn.kube.live_object import LiveObject
-from keyturn.kube.metadata import TimeRange
+from keyturn.kube.metadata import TimeRange, created_at
 from keyturn.kube.objects import Object
+from keyturn.kube.pods import container_statuses, references
 from keyturn.kube.refs import KeyRef, Ref
 
 
@@ -79,9 +80,24 @@ class ClusterSnapshot:
             self._timelines[ref] = state.timelines(ref, self.objects[ref], self.now, self.pods_reading(ref))
         return self._timelines[ref]
 
+    def history_before_creation(self, ref: Ref) -> Timelines:
+        """Return the past of an object that is about to be created. It has none unless a container may remember it."""
+        has_started_reader = any(
+            each.get("containerID") for pod in self.pods_reading(ref) for each in container_statuses(pod)
+        )
+        return self.history(ref) if has_started_reader or self.state(ref.namespace).stored_history(ref) else {}
+
     def pods_reading(self, ref: Ref) -> list[Object]:
         """Return the Pods of the workloads that refer to an object."""
         return self._pods_by_object.get(ref, [])
+
+    def nodes_with_older_reader(self, live: LiveObject) -> set[str | None]:
+        """Return the nodes that have a Pod which names this object and is older than it."""
+        if live.ref not in self._older_readers:
+            older = (pod for pod in self.pods_reading(live.ref) if created_at(pod) < live.created)
+            nodes = {pod["spec"].get("nodeName") for pod in older if live.ref in references(pod, live.ref.namespace)}
+            self._older_readers[live.ref] = nodes
+        return self._older_readers[live.ref]
 
     def sources(self, workload: Workload) -> set[Ref]:
         """Return every object that a workload reads: those that its Pods refer to, and those that it names."""
@@ -101,6 +117,10 @@ class ClusterSnapshot:
         """Return the workloads that read any of these objects."""
         wanted = refs if isinstance(refs, Set) else set(refs)
         return [workload for workload in self.workloads if any(ref in wanted for ref in self.sources(workload))]
+
+    @cached_property
+    def _older_readers(self) -> dict[Ref, set[str | None]]:
+        return {}
 
     @cached_property
     def _timelines(self) -> dict[Ref, Timelines]:

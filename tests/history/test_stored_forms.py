@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keyturn.errors import InputError
 from keyturn.history import (
     ANY_KEY,
     NO_KEY,
@@ -19,12 +18,16 @@ from keyturn.history import (
     PodOrder,
     fingerprint,
     key_id,
+    trusted_record,
 )
 from keyturn.history.entries import decode_history, encode_history
 from keyturn.history.record import decode_record, encode_record
+from keyturn.kube.well_known import RECORD
+from keyturn.plan import Options, desired_object, diff_object
 from keyturn.values import Value
 from keyturn.verdicts.intervals import Interval, overlapping
-from tests.support.simulation import DB
+from tests.support.manifests import secret
+from tests.support.simulation import DB, Simulation
 from tests.support.simulation import FINGERPRINT_KEY as KEY
 
 DEEP = "[" * 100_000
@@ -48,7 +51,7 @@ def timelines(draw, values=("a", "b", "c", NO_KEY, NO_OBJECT, UNKNOWN, OTHER)):
 def test_an_entry_reads_back_as_it_was_written(keys, any_key, immutable):
     history = ObjectHistory(keys | {ANY_KEY: any_key}, "uid", 9, 200.5, immutable, frozenset(keys), 100)
 
-    assert decode_history(encode_history(history, KEY), KEY, "it") == history
+    assert decode_history(encode_history(history, KEY), KEY) == history
 
 
 @given(timelines(values=("a", "b", "c", UNKNOWN, OTHER)), st.integers(0, 120), st.integers(1, 9))
@@ -86,7 +89,7 @@ def test_a_record_of_format_1_loses_nothing():
     ]
     text = json.dumps({"format": 1, "keyId": key_id(KEY), "seen": 40, "changes": [rollback, *others]})
 
-    found = decode_history(text, KEY, "it").timelines
+    found = decode_history(text, KEY).timelines
 
     assert [change.value for change in found["k"] if change.is_value] == ["a", "b", "a"]
     assert [change.value for change in overlapping(found["k"], Interval(12, 15))] == ["a"]
@@ -124,7 +127,7 @@ def test_equal_values_have_different_fingerprints():
     ids=["cut", "deep", "empty", "huge time", "no such change", "another key"],
 )
 def test_a_damaged_entry_is_no_entry(text):
-    assert decode_history(text, KEY, "it") is None
+    assert decode_history(text, KEY) is None
 
 
 @pytest.mark.parametrize("text", ["{", DEEP, '{"after": 1}'], ids=["cut", "deep", "wrong type"])
@@ -132,7 +135,12 @@ def test_a_damaged_order_says_nothing(text):
     assert PodOrder.decode(text) == PodOrder()
 
 
-@pytest.mark.parametrize(("decode", "number"), [(decode_record, 2), (decode_history, 3)])
-def test_a_newer_format_is_refused(decode, number):
-    with pytest.raises(InputError, match="newer Keyturn"):
-        decode(json.dumps({"format": number}), KEY, "it")
+def test_a_newer_record_is_no_evidence_and_is_not_overwritten():
+    cluster = Simulation()
+    cluster.create("old")
+    live = cluster.live()
+    live.metadata["annotations"] = {RECORD: json.dumps({"format": 2, "keyId": key_id(KEY), "seen": 1, "changes": []})}
+    desired = desired_object(secret("db", {"other": "x"}, metadata={"namespace": "shop"}))
+
+    assert trusted_record(live, KEY) is None
+    assert "newer Keyturn" in diff_object(desired, live, Options()).refusals[0]

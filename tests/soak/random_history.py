@@ -70,7 +70,7 @@ class RandomHistory:
             # Some edits land while the one before is still being delivered.
             if self._random.random() < 0.6 or number == steps - 1:
                 self._come_to_rest()
-                self.at_rest += self._check("status")
+                self.at_rest += self._check("status", notes_doubts=self._has_controller)
                 self._check_restarts()
             else:
                 self._check("status")
@@ -246,7 +246,7 @@ class RandomHistory:
         )
         return _parsed(text) if text.endswith("END\n") and is_same_run else None
 
-    def _check(self, *arguments, input=None, letters="ACOH"):
+    def _check(self, *arguments, input=None, letters="ACOH", notes_doubts=False):
         """Run a command, and hold the verdicts that it prints to the truth. Return how many containers have each."""
         before = self._read_containers()
         result = self._keyturn(*arguments, "-o", "json", input=input, timeout=400)
@@ -270,7 +270,7 @@ class RandomHistory:
                 own = [row for row in rows if row["object"] == OBJECTS[letter]]
                 self._check_rows(arguments[0], run, own, _wrong_keys(app, held, letter, objects[letter]))
             verdicts = {row["verdict"] for row in rows}
-            if self._has_controller and (doubt := next((row for row in rows if row["verdict"] == "unconfirmed"), None)):
+            if notes_doubts and (doubt := next((row for row in rows if row["verdict"] == "unconfirmed"), None)):
                 self._note(f"  doubt: {run[0]} {doubt['key']}: {doubt['reason']}")
             counts[next((each for each in ("stale", "unconfirmed") if each in verdicts), "current")] += 1
         return counts

@@ -82,6 +82,17 @@ def test_the_holders_of_a_deleted_optional_secret_are_listed(site):
     assert rows(site) == rows(site, "secret/extra") == expected
 
 
+def test_a_secret_that_keyturn_makes_again_does_not_hide_what_the_earlier_one_gave(site):
+    create(site.cluster, secret("extra", {"token": "t"}))
+    by_key = container(env=[key_ref("TOKEN", "extra", "token", optional=True)])
+    site.deploy(workload("web", {"containers": [by_key]}))
+    delete(site.cluster, "secret", "extra")
+
+    site.apply(secret("extra", {"other": "x"}), flags=["--no-restart"])
+
+    assert rows(site) == {("deployment/web", "token"): "unconfirmed"}
+
+
 @pytest.mark.parametrize(("name", "key", "verdict"), [("db", "user", "stale"), ("foreign", "*", "unconfirmed")])
 def test_the_holder_of_a_key_that_was_removed_is_listed_until_it_is_refreshed(site, name, key, verdict):
     create(site.cluster, secret("foreign", {"password": "old", "user": "app"}))

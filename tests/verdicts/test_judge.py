@@ -92,8 +92,8 @@ def test_a_stamp_orders_a_pod_and_a_change_of_the_same_second(version, expected)
 @pytest.mark.parametrize(
     ("order", "expected"),
     [
-        (PodOrder(after={"secret/db": 5}), "current"),
-        (PodOrder(after={"secret/other": 5}), "unconfirmed"),
+        (PodOrder(after={"secret/db": (5, "")}), "current"),
+        (PodOrder(after={"secret/other": (5, "")}), "unconfirmed"),
         (PodOrder(before={"first-run": 5}), "stale"),
         (PodOrder(before={"an-earlier-run": 5}), "unconfirmed"),
     ],
@@ -157,3 +157,24 @@ def test_a_container_that_may_hold_keys_of_unknown_names_is_listed(created, expe
     found = judged((Change(UNKNOWN), Change(NO_KEY, 0, 1_001, 5)), spec, created=created, key=ANY_KEY)
 
     assert [each.read.source.key for each in found if each.read.source.key != "password"] == expected
+
+
+def test_an_order_from_an_earlier_object_says_nothing_of_a_new_one():
+    created_again = (Change(UNKNOWN), Change("new", 0, 1_001, 0))
+
+    assert verdict(created_again, order=PodOrder(after={"secret/db": (5, "earlier")})) == "unconfirmed"
+
+
+@pytest.mark.parametrize(("deleted_uid", "expected"), [("earlier-", "current"), ("another-", "unconfirmed")])
+def test_a_stamp_outlives_an_object_that_was_seen_to_be_deleted(deleted_uid, expected):
+    deletion = Change(NO_OBJECT, 2_000, 2_001, 6, exact=True, deleted_uid=deleted_uid)
+    stamp = next_stamp("", [(LiveObject(DB, {"metadata": {"uid": "earlier-uid"}}), 5)])
+
+    timeline = (*CHANGED, deletion, Change("new", 2_001, 2_002, 7, exact=True))
+    assert verdict(timeline, created=1_000, annotations={RESTARTED_FOR: stamp}) == expected
+
+
+def test_a_container_that_restarts_on_a_frozen_volume_gets_the_old_file():
+    items = [{"key": key, "path": key} for key in ("password", "gone")]
+
+    assert verdict(CHANGED, by_mount(volume={"items": items}), started=1_200) == "unconfirmed"

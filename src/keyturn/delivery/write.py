@@ -189,7 +189,7 @@ class ObjectWriter:
         """Return the object's timelines, for the record that goes with this write."""
         ref, live, snapshot, clock = diff.ref, diff.live, self._plan.snapshot, self._client.clock
         key, state = self._fingerprint_keys[ref.namespace], snapshot.state(ref.namespace)
-        before: Timelines = {}
+        before = snapshot.history_before_creation(ref) if not live else {}
         if live and live is snapshot.objects.get(ref) and key == state.stored_key:
             before = snapshot.history(ref)
         elif live:

@@ -14,17 +14,19 @@ this for a namespace, and `stamps` orders a Pod and a change without any clock.
 from keyturn.history.entries import decode_history, encode_history
 from keyturn.history.fingerprints import fingerprint, key_id
 from keyturn.history.observe import (
+    UNKNOWN_UID,
     WATCH_TRUSTED_SECONDS,
     ObjectHistory,
     missing_since,
     observe,
     observe_deletion,
+    observe_missing,
     observe_next,
     with_new_key,
 )
-from keyturn.history.record import RECORD_BYTES_PER_KEY, encode_record, trusted_record
+from keyturn.history.record import RECORD_BYTES_PER_KEY, encode_record, has_newer_record, trusted_record
 from keyturn.history.releases import Revision, fill_from_revisions, read_revision, release_of, revisions_before
-from keyturn.history.stamps import PodOrder, came_after, is_stamped, next_stamp, same_restart, stamped_version
+from keyturn.history.stamps import PodOrder, came_after, is_stamped, next_stamp, same_restart, stamp_of
 from keyturn.history.state import (
     FINGERPRINT_KEY,
     HISTORY_ENTRY,
@@ -68,6 +70,7 @@ __all__ = [
     "PLANNED",
     "RECORD_BYTES_PER_KEY",
     "UNKNOWN",
+    "UNKNOWN_UID",
     "WATCH_TRUSTED_SECONDS",
     "Change",
     "ChangeId",
@@ -86,6 +89,7 @@ __all__ = [
     "encode_record",
     "fill_from_revisions",
     "fingerprint",
+    "has_newer_record",
     "has_only_returned",
     "history_entry",
     "is_stamped",
@@ -94,6 +98,7 @@ __all__ = [
     "next_stamp",
     "observe",
     "observe_deletion",
+    "observe_missing",
     "observe_next",
     "order_entry",
     "page_count",
@@ -103,7 +108,7 @@ __all__ = [
     "same_restart",
     "same_value",
     "stamp_entry",
-    "stamped_version",
+    "stamp_of",
     "state_ref",
     "timeline_of",
     "trusted_record",

@@ -10,11 +10,10 @@ from typing import Annotated
 
 import msgspec
 
-from keyturn.errors import InputError
 from keyturn.history.fingerprints import key_id
-from keyturn.history.observe import ObjectHistory, missing_since
+from keyturn.history.observe import UNKNOWN_UID, ObjectHistory, missing_since
 from keyturn.history.record import Record, StoredTime, decode_record
-from keyturn.history.timeline import ANY_KEY, UNKNOWN, Change
+from keyturn.history.timeline import ANY_KEY, Change
 from keyturn.kube.metadata import TimeRange
 from keyturn.values import Value
 
@@ -33,8 +32,8 @@ class _Stored(_Format, rename="camel", omit_defaults=True):
     uid: str
     version: int
     seen: StoredTime
-    # Each has the earliest and latest time, the version, a letter for each flag, and the Helm revision.
-    changes: list[tuple[StoredTime, StoredTime, int, str, str]]
+    # Each has the earliest and latest time, the version, a letter for each flag, the revision and the deleted uid.
+    changes: list[tuple[StoredTime, StoredTime, int, str, str, str]]
     # Each key's timeline, as the index of each change with the value that it brought.
     keys: dict[str, Annotated[list[tuple[int, str]], msgspec.Meta(min_length=1)]]
     immutable: bool = False
@@ -44,13 +43,14 @@ class _Stored(_Format, rename="camel", omit_defaults=True):
 
 def encode_history(history: ObjectHistory, fingerprint_key: Value) -> str:
     """Return the text of an entry. Times are rounded outwards, so that it claims no more than the history did."""
-    indexes: dict[tuple[float, float, int, str, str], int] = {}
+    indexes: dict[tuple[float, float, int, str, str, str], int] = {}
 
     def index(change: Change) -> int:
         flags = "".join(letter for name, letter in _FLAGS.items() if getattr(change, name))
         latest = -_rounded_down(-min(change.latest, _FAR_FUTURE))
         return indexes.setdefault(
-            (_rounded_down(change.earliest), latest, change.version, flags, change.revision), len(indexes)
+            (_rounded_down(change.earliest), latest, change.version, flags, change.revision, change.deleted_uid),
+            len(indexes),
         )
 
     keys = {key: [(index(each), each.value) for each in history.timelines[key]] for key in sorted(history.timelines)}
@@ -69,22 +69,19 @@ def encode_history(history: ObjectHistory, fingerprint_key: Value) -> str:
     return msgspec.json.encode(stored).decode()
 
 
-def decode_history(text: str, fingerprint_key: Value, about: str) -> ObjectHistory | None:
+def decode_history(text: str, fingerprint_key: Value) -> ObjectHistory | None:
     """Return the history in an entry, or None if that is damaged or was made with another fingerprint key.
 
-    An entry of format 1 is a copy of the object's record. Raises InputError, which names `about`, for a later format.
+    An entry of format 1 is a copy of the object's record. One of a later format is only missing evidence.
     """
     try:
         number = msgspec.json.decode(text, type=_Format).format
         if number > FORMAT:
-            raise InputError(f"the history of {about} was written by a newer Keyturn (format {number}); upgrade")
+            return None
         if number < FORMAT:
             return _from_record(decode_record(text, fingerprint_key))
         stored = msgspec.json.decode(text, type=_Stored)
-        shared = [
-            Change("", earliest, latest, version, *(letter in flags for letter in _FLAGS.values()), revision=revision)  # type: ignore[arg-type,misc]
-            for earliest, latest, version, flags, revision in stored.changes
-        ]
+        shared = [_change(*fields) for fields in stored.changes]
         timelines = {
             key: tuple(replace(shared[index], value=value) for index, value in changes)
             for key, changes in stored.keys.items()
@@ -99,6 +96,11 @@ def decode_history(text: str, fingerprint_key: Value, about: str) -> ObjectHisto
     )
 
 
+def _change(earliest: float, latest: float, version: int, letters: str, revision: str, deleted_uid: str) -> Change:
+    exact, written, pending, manual = (letter in letters for letter in _FLAGS.values())
+    return Change("", earliest, latest, version, exact, written, pending, manual, revision, deleted_uid)
+
+
 def _from_record(record: Record | None) -> ObjectHistory | None:
     if record is None:
         return None
@@ -106,7 +108,7 @@ def _from_record(record: Record | None) -> ObjectHistory | None:
         # A copy with no keys says that the object was missing.
         return missing_since(record.seen, TimeRange(record.seen, record.seen))
     timelines = record.timelines()
-    return ObjectHistory(timelines, UNKNOWN, max(each[-1].version for each in timelines.values()), record.seen)
+    return ObjectHistory(timelines, UNKNOWN_UID, max(each[-1].version for each in timelines.values()), record.seen)
 
 
 def _rounded_down(seconds: float) -> float:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from keyturn.kube.data import DATA_FIELDS
 from keyturn.kube.live_object import LiveObject
-from keyturn.kube.managed_fields import CONTENT_MANAGERS, ManagedFields
+from keyturn.kube.managed_fields import CONTENT_MANAGERS, FieldManager, ManagedFields
 from keyturn.kube.metadata import format_timestamp
 from keyturn.kube.objects import Object
 from keyturn.kube.resources import SECRET
@@ -43,6 +43,9 @@ class Writers:
             for manager in live.managers
             if SECRET.matches(live.ref) and manager.operation == "Apply" and not manager.is_keyturn
         ]
+        self._last_data_write = max(
+            (owner.time for owners in self._data_owners.values() for owner in owners), default=0
+        )
         self._only_keys = {id(manager): _only_key_written(manager, live) for manager in live.managers}
 
     def possible(self, key: str) -> list[ManagedFields]:
@@ -60,11 +63,14 @@ class Writers:
         last = max(managers, key=lambda manager: manager.time, default=None)
         if last is None:
             return LastWrite(0)
-        return LastWrite(last.time + 1, last.time if self._only_keys[id(last)] == key else None)
+        # A later writer of data may have taken another key from this manager, whose time would then be that key's.
+        is_the_change = self._only_keys[id(last)] == key and last.time >= self._last_data_write
+        return LastWrite(last.time + 1, last.time if is_the_change else None)
 
     def last_foreign_write(self) -> float:
-        """Return a time after every write of the object that anyone but Keyturn is known to have made."""
-        return max((manager.time + 1 for manager in self._live.managers if not manager.is_keyturn), default=0)
+        """Return a time after every known write of the object that did not bring Keyturn's record up to date."""
+        recording = {*CONTENT_MANAGERS, FieldManager.TRACKER}
+        return max((manager.time + 1 for manager in self._live.managers if manager.name not in recording), default=0)
 
     def is_creation(self, write: LastWrite) -> bool:
         """Whether a write was the one that created the object, and not another of the same second."""

@@ -36,6 +36,8 @@ from keyturn.values import Value
 # A controller renews `watched_at` more often than this. Past it, the object may have come and gone unseen.
 WATCH_TRUSTED_SECONDS = 900
 _REMOVALS_KEPT = 1000
+# A history that comes from a record of format 1 does not say which object it is of.
+UNKNOWN_UID = "?"
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -43,7 +45,7 @@ class ObjectHistory:
     """The timelines of an object up to one version. In them, `pending` means that the controller has yet to deliver."""
 
     timelines: Timelines
-    # Empty if the object did not exist, and `UNKNOWN` in a history that comes from a record.
+    # Empty if the object did not exist.
     uid: str
     version: int
     # The object still had that version at this time.
@@ -63,9 +65,10 @@ def timelines_on_object(
     live: LiveObject, fingerprint_key: Value, now: TimeRange, pods: Iterable[Object] = ()
 ) -> dict[str, Timeline]:
     """Return the timelines that an object's record and managedFields give. `pods` are some Pods that read it."""
+    is_untimed = has_untimed_write(live, pods)
     record, writers = trusted_record(live, fingerprint_key), Writers(live)
     recorded, seen = (record.timelines(live), record.seen) if record else ({}, 0)
-    foreign_write = now.latest if has_untimed_write(live, pods) else writers.last_foreign_write()
+    foreign_write = now.latest if is_untimed else writers.last_foreign_write()
     if not record:
         foreign_write = max(foreign_write, live.created + 1)
     data = live.contents.data
@@ -76,6 +79,8 @@ def timelines_on_object(
         is_recorded = known is not None and known[-1].value == value
         if key in data:
             write = writers.last_write(key, is_recorded=is_recorded)
+            # A write with no time may have removed another key of the same writer's, whose time this then is.
+            write = LastWrite(write.latest) if is_untimed else write
         else:
             # A removal has no owner, so any foreign write may have been it, and so may one that left no time.
             write = LastWrite(foreign_write if is_recorded or not known else math.inf)
@@ -106,7 +111,8 @@ def observe(
     With nothing `known`, the object's values are the baseline. Only a write of Keyturn's is pending then.
     """
     if live is None:
-        return _observe_missing(known, now)
+        is_watched = known and not known.uid and now.latest <= known.watched_at + WATCH_TRUSTED_SECONDS
+        return known if known and is_watched else observe_missing(known, now)
     if known and known.is_of(live):
         return replace(known, seen=max(known.seen, now.earliest))
     timelines = timelines_on_object(live, fingerprint_key, now, pods)
@@ -115,7 +121,7 @@ def observe(
             timelines[key] = with_flags(timeline, pending=timeline[-1].pending and not timeline[-1].manual)
     else:
         timelines = {
-            key: _joined(known, timeline_of(known.timelines, key), timeline_of(timelines, key), live, now)
+            key: _continued(known, timeline_of(known.timelines, key), timeline_of(timelines, key), live, now)
             for key in timelines.keys() | known.timelines.keys()
         }
     return _history(timelines, live, now.earliest)
@@ -146,7 +152,7 @@ def observe_next(known: ObjectHistory, live: LiveObject, fingerprint_key: Value,
 
 def observe_deletion(known: ObjectHistory, version: int, now: TimeRange) -> ObjectHistory:
     """Return the history up to the deletion that directly followed the `known` version. A deletion restarts nothing."""
-    change = Change(NO_OBJECT, min(known.seen, now.latest), now.latest, version, exact=True)
+    change = Change(NO_OBJECT, min(known.seen, now.latest), now.latest, version, exact=True, deleted_uid=known.uid[:8])
     timelines = {key: appended(timeline, change) for key, timeline in known.timelines.items()}
     return ObjectHistory(timelines, "", version, known.seen, watched_at=now.earliest)
 
@@ -171,9 +177,8 @@ def with_new_key(history: ObjectHistory, live: LiveObject | None, fingerprint_ke
     return replace(history, timelines=timelines)
 
 
-def _observe_missing(known: ObjectHistory | None, now: TimeRange) -> ObjectHistory:
-    if known and not known.uid and now.latest <= known.watched_at + WATCH_TRUSTED_SECONDS:
-        return known
+def observe_missing(known: ObjectHistory | None, now: TimeRange) -> ObjectHistory:
+    """Return the history of an object that is missing at `now`, and may have come and gone since it was `known`."""
     # No version of the object can have come after this change, until it is created again.
     change = Change(NO_OBJECT, 0, now.latest, known.version + 1 if known else 0)
     if known is None:
@@ -183,9 +188,9 @@ def _observe_missing(known: ObjectHistory | None, now: TimeRange) -> ObjectHisto
     return ObjectHistory(timelines, "", known.version, now.earliest)
 
 
-def _joined(known: ObjectHistory, old: Timeline, new: Timeline, live: LiveObject, now: TimeRange) -> Timeline:
+def _continued(known: ObjectHistory, old: Timeline, new: Timeline, live: LiveObject, now: TimeRange) -> Timeline:
     """Continue the `old` timeline with the changes in the `new` one that it cannot have seen."""
-    is_same_object = live.uid == known.uid or (known.uid == UNKNOWN and live.created <= known.seen)
+    is_same_object = live.uid == known.uid or (known.uid == UNKNOWN_UID and live.created <= known.seen)
     since = max(known.seen, known.watched_at)
 
     def is_unseen(change: Change) -> bool:
@@ -193,10 +198,8 @@ def _joined(known: ObjectHistory, old: Timeline, new: Timeline, live: LiveObject
 
     first = next((index for index in range(1, len(new)) if is_unseen(new[index])), None)
     if first is not None:
-        earlier, unseen = (
-            new[first - 1],
-            [replace(each, earliest=min(max(each.earliest, since), each.latest)) for each in new[first:]],
-        )
+        earlier = new[first - 1]
+        unseen = [replace(each, earliest=min(max(each.earliest, since), each.latest)) for each in new[first:]]
         if same_value(earlier, old[-1]) or unseen[0].value in (UNKNOWN, OTHER):
             joined = appended(old, *unseen)
         else:

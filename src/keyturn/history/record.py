@@ -11,7 +11,6 @@ from typing import Annotated, TypeAlias
 
 import msgspec
 
-from keyturn.errors import InputError
 from keyturn.history.fingerprints import key_id
 from keyturn.history.timeline import (
     ANY_KEY,
@@ -34,7 +33,7 @@ from keyturn.values import Value
 FORMAT = 1
 # What the record adds to an object's annotations for each key, beside the key's name.
 RECORD_BYTES_PER_KEY = 24
-# This is longer than a write can be under way.
+# A write lands within this long of the time that its record gives. An object that is younger still came from a backup.
 _WRITE_SECONDS = 600
 # These two limits keep the record within the room that a plan leaves for it.
 _REMOVALS_KEPT = 50
@@ -72,6 +71,8 @@ class _Entry(msgspec.Struct, frozen=True, omit_defaults=True):
     manual: bool = msgspec.field(default=False, name="bounded")
     # The object existed before the change, and lacked the key.
     added: bool = False
+    # Nothing is known of the key between `after` and `before`, not even that it changed.
+    unknown: bool = False
 
 
 class _Format(msgspec.Struct):
@@ -102,7 +103,7 @@ class Record(_Format, rename="camel", omit_defaults=True):
             # A record that was written by a clock ahead of the server's cannot say how early the change was.
             earliest = entry.after if entry.after <= latest else 0
             last = Change(NO_KEY, earliest, latest, entry.version, False, entry.written, entry.pending, entry.manual)
-            past = _past(entry, last)
+            past = _changes_before(entry, last)
             found |= {key: (*past, replace(last, value=value or NO_KEY)) for key, value in entry.keys.items()}
         return found
 
@@ -133,18 +134,21 @@ def encode_record(timelines: Timelines, fingerprint_key: Value, now: float, *, p
     return msgspec.json.encode(record).decode()
 
 
-def decode_record(text: str, fingerprint_key: Value, about: str = "a record") -> Record | None:
-    """Return the record, or None if it is damaged or was made with another fingerprint key.
-
-    Raises InputError, which names `about`, if a newer Keyturn wrote it.
-    """
+def has_newer_record(live: LiveObject) -> bool:
+    """Whether a later release of Keyturn wrote an object's record, which a write would then cut short."""
     try:
-        if (number := msgspec.json.decode(text, type=_Format).format) > FORMAT:
-            raise InputError(f"{about} was written by a newer Keyturn (record format {number}); upgrade")
+        return msgspec.json.decode(annotations(live.body).get(RECORD, ""), type=_Format).format > FORMAT
+    except (msgspec.DecodeError, RecursionError):
+        return False
+
+
+def decode_record(text: str, fingerprint_key: Value) -> Record | None:
+    """Return the record, or None if it is damaged, of a later format, or made with another fingerprint key."""
+    try:
         found = msgspec.json.decode(text, type=Record)
     except (msgspec.DecodeError, RecursionError):
         return None
-    return found if found.key_id == key_id(fingerprint_key) else None
+    return found if found.format <= FORMAT and found.key_id == key_id(fingerprint_key) else None
 
 
 def trusted_record(live: LiveObject, fingerprint_key: Value) -> Record | None:
@@ -153,7 +157,7 @@ def trusted_record(live: LiveObject, fingerprint_key: Value) -> Record | None:
     A restored backup brings a record that fits its values, and that knows nothing of what has run since.
     """
     text = annotations(live.body).get(RECORD)
-    found = decode_record(text, fingerprint_key, live.ref.qualified) if text else None
+    found = decode_record(text, fingerprint_key) if text else None
     if found is None:
         return None
     is_older_than_object = live.created > found.seen + _WRITE_SECONDS
@@ -161,9 +165,12 @@ def trusted_record(live: LiveObject, fingerprint_key: Value) -> Record | None:
     return None if is_older_than_object or was_written_by_another else found
 
 
-def _past(entry: _Entry, last: Change) -> Timeline:
+def _changes_before(entry: _Entry, last: Change) -> Timeline:
     """Return the part of a timeline that comes before an entry's change."""
     values = [each for each in (entry.restored, entry.replaced) if each]
+    if not values and entry.unknown:
+        gap = Change(UNKNOWN, last.earliest, last.latest, last.version)
+        return (Change(OTHER), gap) if last.earliest and last.version else (Change(UNKNOWN),)
     if not values:
         if entry.added or (entry.written and not entry.version):
             return (Change(NO_KEY if entry.added else NO_OBJECT),)
@@ -173,7 +180,8 @@ def _past(entry: _Entry, last: Change) -> Timeline:
     for value, change, following in zip(values, changes, [*changes[1:], last], strict=True):
         timeline.append(change)
         if value is entry.restored or value.until < following.earliest:
-            timeline.append(Change(OTHER, value.until, following.latest, following.version))
+            between = UNKNOWN if entry.unknown and following is last else OTHER
+            timeline.append(Change(between, value.until, following.latest, following.version))
     return tuple(timeline)
 
 
@@ -202,6 +210,8 @@ def _entry(timeline: Timeline) -> _Entry:
         restored=past_value(restored),
         manual=last.manual,
         added=bool(last.written and last.version and past and past[-1].value in GONE),
+        # An object that Keyturn creates may have had an earlier one of its name.
+        unknown=bool(past) and (past[-1].value == UNKNOWN or (not last.version and len(past) > 1)),
     )
 
 

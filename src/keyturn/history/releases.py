@@ -10,8 +10,7 @@ import math
 import re
 import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -20,7 +19,7 @@ from keyturn.history.fingerprints import fingerprint
 from keyturn.history.managed_fields import Writers, has_untimed_write
 from keyturn.history.timeline import UNKNOWN, Change, Timeline, Timelines, timeline_of, with_flags
 from keyturn.kube.data import decode_base64, read_data
-from keyturn.kube.kinds import Workload, make_workload
+from keyturn.kube.kinds import Workload
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.managed_fields import ManagedFields
 from keyturn.kube.metadata import TimeRange, annotations, created_at, parse_timestamp
@@ -34,6 +33,8 @@ RELEASE_NAMESPACE = "meta.helm.sh/release-namespace"
 # Helm has written a revision's Secrets and ConfigMaps, which come first, within this long of its last hook before them.
 _APPLY_SECONDS = 15
 _MAX_RELEASE_BYTES = 64 << 20
+# Of that, only this much may be the documents that are asked about.
+_MAX_PARSED_BYTES = 4 << 20
 _APPLIED = ("deployed", "superseded")
 _SEPARATOR = re.compile(r"^---[ \t]*\r?$", re.MULTILINE)
 _KIND = re.compile(r"""kind["']?:[ \t]*+["']?(\w+)""")
@@ -60,7 +61,9 @@ class _Release(msgspec.Struct):
     hooks: list[_Hook] | None = None
 
 
-class Revision(NamedTuple):
+# Without a repr, as its objects hold values.
+@dataclass(frozen=True, slots=True, repr=False)
+class Revision:
     """One revision of a release, cut down to the objects that were asked about."""
 
     # This tells it from the revisions of an earlier release with the same name.
@@ -87,10 +90,18 @@ def read_revision(secret: LiveObject, wanted: Collection[Ref]) -> Revision | Non
         with gzip.open(io.BytesIO(decode_base64(secret.contents.data["release"].reveal().decode()))) as stream:
             release = msgspec.json.decode(stream.read(_MAX_RELEASE_BYTES), type=_Release)
         # A large chart has hundreds of documents, and parsing them all would take seconds.
-        for part in _SEPARATOR.split(release.manifest):
-            if not kinds.isdisjoint(_KIND.findall(part)) and any(name in part for name in names):
-                found = (each.body for each in read_documents(part, secret.ref.name))
-                objects |= {ref_of(body, secret.ref.namespace): body for body in found}
+        documents = _SEPARATOR.split(release.manifest)
+        parts = [
+            each
+            for each in documents
+            if not kinds.isdisjoint(_KIND.findall(each)) and any(name in each for name in names)
+        ]
+        if sum(map(len, parts)) > _MAX_PARSED_BYTES:
+            return None
+        for part in parts:
+            objects |= {
+                ref_of(each.body, secret.ref.namespace): each.body for each in read_documents(part, secret.ref.name)
+            }
     except (KeyError, ValueError, OSError, EOFError, zlib.error, RecursionError, msgspec.DecodeError, InputError):
         return None
     written = TimeRange(secret.created, secret.created + 1 + _seconds_in_hooks(release) + _APPLY_SECONDS)
@@ -125,7 +136,7 @@ def fill_from_revisions(
         values = [
             UNKNOWN if each is None else fingerprint(fingerprint_key, live.ref, key, each.get(key)) for each in data
         ]
-        filled[key] = _filled(timeline_of(timelines, key), _timeline(values, revisions, live))
+        filled[key] = _with_gaps_filled(timeline_of(timelines, key), _timeline(values, revisions, live))
     return filled
 
 
@@ -134,7 +145,7 @@ def revisions_before(pod: Object, workload: Workload, revisions: Sequence[Revisi
 
     Helm writes a revision's Secrets and ConfigMaps before its workloads, so the Pod came after them.
     """
-    templates = [make_workload(workload.ref, each.objects.get(workload.ref, {})).template for each in revisions]
+    templates = [mapping(each.objects.get(workload.ref, {}), *workload.template_path) for each in revisions]
     for index in reversed(range(len(revisions))):
         began, template = revisions[index].written.earliest, templates[index]
         if not template or created_at(pod) < began or not _has_marks_of(pod, template):
@@ -178,7 +189,7 @@ def _since_creation(revisions: Sequence[Revision], live: LiveObject) -> list[Rev
     """Return the revisions from the one that made this object on, each known to have ended before the next began."""
     next_starts = [*(each.written.earliest + 1 for each in revisions[1:]), math.inf]
     bounded = [
-        each._replace(written=TimeRange(each.written.earliest, min(each.written.latest, next_start)))
+        replace(each, written=TimeRange(each.written.earliest, min(each.written.latest, next_start)))
         for each, next_start in zip(revisions, next_starts, strict=False)
     ]
     begun_earlier = [index for index, each in enumerate(bounded) if each.written.earliest < live.created]
@@ -203,7 +214,8 @@ def _timeline(values: Sequence[str], revisions: Sequence[Revision], live: LiveOb
     return tuple(timeline)
 
 
-def _filled(timeline: Timeline, by_helm: Timeline) -> Timeline:
+def _with_gaps_filled(timeline: Timeline, by_helm: Timeline) -> Timeline:
+    """Replace each unknown stretch, and the change that ends it, with the changes that Helm made in that time."""
     result = list(timeline)
     for index in reversed(range(len(timeline) - 1)):
         gap, following = result[index : index + 2]

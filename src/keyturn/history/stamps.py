@@ -13,6 +13,7 @@ from keyturn.history.timeline import Change
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.metadata import annotations
 from keyturn.kube.objects import Object
+from keyturn.kube.refs import Ref
 from keyturn.kube.well_known import RESTARTED_FOR
 
 
@@ -26,8 +27,9 @@ class _Stamp(msgspec.Struct):
 class PodOrder(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     """Where a Pod stands against the changes of the objects that it reads. Clusters store these fields."""
 
-    # For each object, such as "secret/db", a version of it at which the Pod had no node yet.
-    after: dict[str, int] = {}
+    # For each object, such as "secret/db", a version of it at which the Pod had no node yet, and the start of the uid
+    # that it had then, if that is known.
+    after: dict[str, tuple[int, str]] = {}
     # The ids of Helm revisions whose Secrets and ConfigMaps had been written when the Pod was made.
     after_revisions: tuple[str, ...] = ()
     # For the id of each container, a resourceVersion at which it was running already.
@@ -57,9 +59,15 @@ class PodOrder(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
 _NO_ORDER = PodOrder()
 
 
+def stamp_of(stamp: str, ref: Ref) -> tuple[int, str]:
+    """Return the version of an object that a stamp names, and the start of its uid. With none, that is empty."""
+    uid, version = _decode_once(stamp).objects.get(str(ref), ("", -1))
+    return version, uid
+
+
 def stamped_version(stamp: str, live: LiveObject) -> int:
     """Return the version of this very object that a stamp names, or -1. A damaged stamp names none."""
-    uid, version = _decode_once(stamp).objects.get(str(live.ref), ("", 0))
+    version, uid = stamp_of(stamp, live.ref)
     return version if uid and live.uid.startswith(uid) else -1
 
 

@@ -100,7 +100,7 @@ class NamespaceState:
     def stored_history(self, ref: Ref) -> ObjectHistory | None:
         """Return an object's history as far as it was last saved, if it ever was."""
         text = self.entries.get(history_entry(ref)) or self.entries.get(stamp_entry(ref))
-        return decode_history(text, self.fingerprint_key, ref.qualified) if text else None
+        return decode_history(text, self.fingerprint_key) if text else None
 
     def timelines(self, ref: Ref, live: LiveObject | None, now: TimeRange, pods: Iterable[Object] = ()) -> Timelines:
         """Return an object's timelines as a command sees them: `pending` means that a command has yet to deliver."""

@@ -16,7 +16,7 @@ NO_KEY = "-"
 NO_OBJECT = "~"
 # Any number of values, of which nothing is known. The present one may be among them.
 UNKNOWN = "?"
-# A value of which all that is known is that a change replaced it.
+# A value of which all that is known is that a change replaced it. It is taken to differ from the present one.
 OTHER = "!"
 GONE = frozenset({NO_KEY, NO_OBJECT})
 
@@ -35,18 +35,22 @@ class Change:
     value: str
     earliest: float = 0
     latest: float = 0
-    # Each version of the object from this resourceVersion on came after the change. 0 stands for its creation.
+    # Every version that the object has had from this resourceVersion on came after the change. Unless the change is
+    # `exact`, the object may never have had this very version. It is 0 if the change is the object's creation.
     version: int = 0
     # The change is the very write that made `version`.
     exact: bool = False
     # Keyturn wrote the value.
     written: bool = False
-    # The delivery of the change has begun and has not ended.
+    # The delivery of the change has begun and has not ended. The controller and the commands each keep their own flag:
+    # the controller's is in the stored history, and a command's is in the record on the object.
     pending: bool = False
     # The user told the command whom to restart, so the controller leaves the delivery to commands.
     manual: bool = False
     # The id of the Helm revision that made the change, if it is known from that.
     revision: str = ""
+    # For a deletion: the start of the deleted object's uid, by which the stamps that name it are still understood.
+    deleted_uid: str = ""
 
     @property
     def is_planned(self) -> bool:

@@ -121,7 +121,9 @@ async def _read_revisions(
     revisions: list[Revision] = []
     while str(number) in names and len(revisions) < _MAX_REVISIONS:
         secret = await read_object(client, SECRET.ref(namespace, names[str(number)]))
-        if not (revision := secret and read_revision(secret, wanted)):
+        # Unpacking a large release takes long enough to hold up a controller's watches and its lease.
+        revision = await asyncio.to_thread(read_revision, secret, wanted) if secret else None
+        if not revision:
             break
         revisions.insert(0, revision)
         if revision.written.latest <= since:
@@ -153,17 +155,16 @@ async def read_pod_orders(client: Client, snapshot: ClusterSnapshot, statuses: I
     found = Findings({}, {}, [])
 
     async def ask(ref: Ref, version: int, pods: Mapping[str, Object]) -> None:
+        live = snapshot.objects.get(ref)
+        # An earlier version may be that of an earlier object.
+        after = {str(ref): (version, live.uid[:8] if live and live.version == version else "")}
         # Past the server's memory, the doubt stays.
         with suppress(ApiError):
             running = await _running_at(
                 client, ref.namespace, version, [pod["metadata"]["name"] for pod in pods.values()]
             )
             for uid in pods:
-                order = (
-                    PodOrder(before=dict.fromkeys(running[uid], version))
-                    if uid in running
-                    else PodOrder({str(ref): version})
-                )
+                order = PodOrder(before=dict.fromkeys(running[uid], version)) if uid in running else PodOrder(after)
                 found.orders[uid] = found.orders.get(uid, PodOrder()).joined(order)
 
     await asyncio.gather(*(ask(*question, pods) for question, pods in questions.items()))

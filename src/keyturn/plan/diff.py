@@ -18,6 +18,7 @@ from keyturn.history import (
     Timelines,
     appended,
     fingerprint,
+    has_newer_record,
     timeline_of,
 )
 from keyturn.kube.data import DATA_FIELDS, Contents
@@ -209,6 +210,8 @@ def _objections(diff: Diff, options: Options) -> Iterator[str]:
     if live and not live.offline:
         if not options.written_by_owner and (owner := other_owner(live, options.manager)):
             yield f"{owner} would revert this; change it at that source, then run `keyturn refresh {live.ref}`"
+        if has_newer_record(live):
+            yield "its record was written by a newer Keyturn; upgrade"
         if is_terminating(live.body) and after:
             yield "it is being deleted; run again when it is gone"
     if after is None:

@@ -94,7 +94,8 @@ class PlanScope:
         if status.verdict is Verdict.UNCONFIRMED:
             # No restart would settle the doubt about a node's cache, or about an object that is not there to stamp.
             # A container that surely ran with the earlier immutable object is still reported as left behind.
-            is_curable = status.change.value != NO_OBJECT and not (status.node_may_cache and status.possible)
+            ran_before = status.start is not None and status.start.latest <= status.change.latest - 1
+            is_curable = status.change.value != NO_OBJECT and (ran_before or not status.node_may_cache)
             return is_wanted and is_curable
         # A container that could not start again must not keep the run from the object's other keys.
         return status.verdict is Verdict.STALE and (is_wanted or not status.needs_what_is_gone)

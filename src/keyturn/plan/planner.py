@@ -127,8 +127,7 @@ def _after_writes(snapshot: ClusterSnapshot, scope: PlanScope, diffs: Sequence[D
         if diff.ref in consumed and diff.verb is not Verb.NONE:
             catalog[diff.ref] = diff.after
             state = snapshot.state(diff.ref.namespace)
-            # The record of a new object will say that it had been missing, unless more is known of its past.
-            before = histories[diff.ref] if diff.live or state.stored_history(diff.ref) else {}
+            before = histories[diff.ref] if diff.live else snapshot.history_before_creation(diff.ref)
             histories[diff.ref] = diff.history_after(before, PLANNED, state.fingerprint_key)
     return catalog, histories
 

@@ -23,7 +23,6 @@ ObjectChanges: TypeAlias = Iterable[tuple[LiveObject | None, Change]]
 
 # Only some kinds have a progress deadline. This is its default, and Keyturn holds a new Pod of any kind to it.
 _PROGRESS_SECONDS = 600
-# The kubelet gives these reasons for a container that it has tried to start, and will try again.
 
 
 def rolling(workload: Workload) -> RollingWorkload | None:

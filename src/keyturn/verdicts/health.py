@@ -6,10 +6,10 @@ A Pod's status message can quote a value, so only reasons and exit codes are rep
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from keyturn.history import Histories, is_stamped, same_restart
+from keyturn.history import ANY_KEY, Histories, is_stamped, same_restart
 from keyturn.kube.kinds import RollingWorkload, Workload
 from keyturn.kube.metadata import TimeRange, conditions, created_at, has_condition, is_terminating
-from keyturn.kube.objects import Object, at
+from keyturn.kube.objects import Object, at, mapping
 from keyturn.kube.pods import container_statuses
 from keyturn.kube.refs import Ref
 from keyturn.kube.well_known import RESTARTED_FOR
@@ -63,17 +63,19 @@ def find_undelivered(
     for status in statuses:
         workload = status.workload
         # A workload that came later than the value has had nothing delivered to it, so its trouble is its own.
-        was_there = bool(workload.body) and created_at(workload.body) < status.change.latest and not workload.is_batch
+        was_there = (
+            bool(workload.body) and created_at(workload.body) + 1 < status.change.latest and not workload.is_batch
+        )
         has_new_value = status.verdict is not Verdict.STALE and status.start and not status.is_debugger
         if was_there and has_new_value and not is_terminating(status.pod) and (crash := _crash(status, snapshot.now)):
             found.setdefault(workload.ref, Undelivered(workload, crash, has_failed=True))
     for workload in snapshot.consumers_of(histories.keys()):
         if workload.ref in found or not isinstance(workload, RollingWorkload):
             continue
-        if not _has_stamp_of_last_change(workload, snapshot, histories):
+        if not _has_stamp_of_last_change(workload, snapshot, histories) or _was_edited_since_its_restart(workload):
             continue
         new_pods = [pod for pod in workload.pods if same_restart(pod, workload.template) and not is_terminating(pod)]
-        if any(_is_steady(pod, snapshot.now, steady_seconds) for pod in new_pods) and not workload.failure():
+        if any(_is_steady(pod, snapshot.now, steady_seconds) for pod in new_pods):
             continue
         problem = next(filter(None, map(pod_problem, new_pods)), None)
         if failure := workload.failure() or (problem and problem.description):
@@ -88,8 +90,14 @@ def _has_stamp_of_last_change(workload: Workload, snapshot: ClusterSnapshot, his
         is_stamped(workload.template, RESTARTED_FOR, live, timeline[-1])
         for ref in snapshot.sources(workload) & histories.keys()
         if (live := snapshot.objects.get(ref))
-        for timeline in histories[ref].values()
+        for key, timeline in histories[ref].items()
+        if key != ANY_KEY and timeline[-1].version
     )
+
+
+def _was_edited_since_its_restart(workload: Workload) -> bool:
+    """Whether several templates have had the same stamp, so that the latest rollout is for someone's edit."""
+    return sum(same_restart(mapping(each, "spec", "template"), workload.template) for each in workload.revisions) > 1
 
 
 def _is_steady(pod: Object, now: TimeRange, seconds: float) -> bool:

@@ -4,11 +4,12 @@ import math
 from typing import NamedTuple
 
 from keyturn.consumers import File
-from keyturn.history import NO_OBJECT, Change, PodOrder, Timeline, stamped_version
+from keyturn.history import NO_OBJECT, Change, PodOrder, Timeline, stamp_of
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.metadata import TimeRange, annotations, created_at, has_condition, is_terminating
 from keyturn.kube.objects import text
 from keyturn.kube.pods import is_scheduled
+from keyturn.kube.refs import Ref
 from keyturn.kube.well_known import REFRESHED_FOR, RESTARTED_FOR
 from keyturn.verdicts.starts import is_starting, scheduled_at
 from keyturn.verdicts.status import KeyStatus
@@ -22,25 +23,37 @@ class Interval(NamedTuple):
 
     earliest: float
     latest: float
-    # The object had reached this version. -1 says nothing, and 0 that it had been created.
-    after_version: int = -1
+    # An object of this name had reached this version.
+    after_version: int = 0
     # No write with this resourceVersion or a greater one had been made.
     before_version: float = math.inf
     # These Helm revisions had been written.
     after_revisions: tuple[str, ...] = ()
-    # Any object of this name that was created by this time had been created.
+    # The objects of this name that were created by this time had been created. Infinity includes the present one.
     after_creations: float = -math.inf
 
     def follows(self, change: Change) -> bool:
         """Whether the whole interval is known to come after a change."""
-        is_later = change.latest <= self.earliest or change.version <= self.after_version
-        is_creation = change.version == 0 and change.value != NO_OBJECT
+        is_later = change.latest <= self.earliest or 0 < change.version <= self.after_version
+        is_creation = change.version == 0 and change.value != NO_OBJECT and not change.is_planned
         came_together = is_creation and change.latest <= self.after_creations
         return is_later or came_together or change.revision in self.after_revisions
 
     def precedes(self, change: Change) -> bool:
         """Whether the whole interval is known to come before a change."""
         return change.earliest >= self.latest or (change.exact and change.version >= self.before_version)
+
+    def after(self, version: int, uid: str, live: LiveObject | None) -> "Interval":
+        """Return the part of the interval that follows a version of the object whose uid starts with `uid`."""
+        is_present_object = bool(live and uid and live.uid.startswith(uid))
+        creations = math.inf if is_present_object else self.after_creations
+        return self._replace(after_version=max(self.after_version, version), after_creations=creations)
+
+    def after_stamp(self, stamp: str, ref: Ref, live: LiveObject | None, timeline: Timeline) -> "Interval":
+        """Return the part that follows a stamp. One that names an unknown object may come from another cluster."""
+        version, uid = stamp_of(stamp, ref)
+        is_known = uid and ((live and live.uid.startswith(uid)) or any(each.deleted_uid == uid for each in timeline))
+        return self.after(version, uid, live) if is_known else self
 
 
 def overlapping(timeline: Timeline, interval: Interval) -> Timeline:
@@ -50,7 +63,9 @@ def overlapping(timeline: Timeline, interval: Interval) -> Timeline:
     return timeline[first : next(later, None)]
 
 
-def interval_at_start(status: KeyStatus, live: LiveObject | None, order: PodOrder, now: TimeRange) -> Interval | None:
+def interval_at_start(
+    status: KeyStatus, timeline: Timeline, live: LiveObject | None, order: PodOrder, now: TimeRange
+) -> Interval | None:
     """Return when the container read the key as it started. Return None if it has yet to, whatever else happens."""
     pod, start, is_file = status.pod, status.start, isinstance(status.read.into, File)
     scheduled = scheduled_at(pod)
@@ -65,27 +80,26 @@ def interval_at_start(status: KeyStatus, live: LiveObject | None, order: PodOrde
     else:
         return None
     if is_file:
-        # A container gets whatever its Pod's volume holds by then, which may lag.
-        earliest = max(scheduled, earliest - KUBELET_SECONDS)
-    versions = [order.after.get(str(status.object), -1)]
-    if live:
-        versions.append(stamped_version(annotations(pod).get(RESTARTED_FOR, ""), live))
+        # A container gets whatever its Pod's volume holds by then, which may lag or be frozen.
+        earliest = scheduled if status.volume_fault else max(scheduled, earliest - KUBELET_SECONDS)
     before = order.before.get(start.container_id, math.inf) if start else math.inf
-    return Interval(earliest, latest, max(versions), before, order.after_revisions, _installed_by(status))
+    interval = Interval(earliest, latest, 0, before, order.after_revisions, _installed_by(status))
+    interval = interval.after(*order.after.get(str(status.object), (0, "")), live)
+    return interval.after_stamp(annotations(pod).get(RESTARTED_FOR, ""), status.object, live, timeline)
 
 
-def interval_of_files(status: KeyStatus, live: LiveObject | None, at_start: Interval, now: TimeRange) -> Interval:
+def interval_of_files(
+    status: KeyStatus, timeline: Timeline, live: LiveObject | None, at_start: Interval, now: TimeRange
+) -> Interval:
     """Return when the kubelet last wrote the files of a running container's volume."""
     pod = status.pod
     interval = at_start._replace(latest=math.inf, before_version=math.inf)
     if why_files_lag(status):
         return interval
-    refreshed = stamped_version(annotations(pod).get(REFRESHED_FOR, ""), live) if live else -1
+    interval = interval.after_stamp(annotations(pod).get(REFRESHED_FOR, ""), status.object, live, timeline)
     # The kubelet no longer updates the files of a terminating Pod.
     synced = 0 if is_terminating(pod) else now.earliest - KUBELET_SECONDS
-    return interval._replace(
-        earliest=max(interval.earliest, synced), after_version=max(interval.after_version, refreshed)
-    )
+    return interval._replace(earliest=max(interval.earliest, synced))
 
 
 def why_files_lag(status: KeyStatus) -> str | None:

@@ -19,7 +19,6 @@ from keyturn.history import (
 )
 from keyturn.kube.live_object import LiveObject
 from keyturn.kube.metadata import TimeRange, created_at, format_timestamp, is_terminating
-from keyturn.kube.objects import Object
 from keyturn.kube.pods import references
 from keyturn.kube.well_known import REFRESHED_FOR
 from keyturn.snapshot import ClusterSnapshot
@@ -38,13 +37,13 @@ def judge(status: KeyStatus, timeline: Timeline, snapshot: ClusterSnapshot, now:
     status = replace(
         status, start=last_start(pod, status.container.name), rereads=status.rereads or bool(was_refreshed)
     )
-    at_start = interval_at_start(status, live, snapshot.state(status.object.namespace).pod_order(pod), now)
+    at_start = interval_at_start(status, timeline, live, snapshot.state(status.object.namespace).pod_order(pod), now)
     if at_start is None:
         return _not_started(status)
 
     started_with = possible = _readable(status, timeline, at_start)
     if status.rereads:
-        possible = _readable(status, timeline, interval_of_files(status, live, at_start, now))
+        possible = _readable(status, timeline, interval_of_files(status, timeline, live, at_start, now))
     elif status.container.follows(status.read) and status.read.source.key != ANY_KEY:
         # Nothing says when the process reads the file, so it may hold any value that the file has had.
         possible = _readable(status, timeline, at_start._replace(latest=math.inf, before_version=math.inf))
@@ -63,7 +62,8 @@ def judge(status: KeyStatus, timeline: Timeline, snapshot: ClusterSnapshot, now:
     reason = _reason(status, verdict, timeline, possible, started_with, live)
     if node_may_cache and verdict is not Verdict.STALE:
         verdict, reason = Verdict.UNCONFIRMED, "its node may still serve an earlier immutable object of this name"
-    missed_nothing = has_only_returned(timeline) and not any(each.value == NO_OBJECT for each in possible)
+    # An object that is deleted and comes back unchanged concerns only those that started while it was gone.
+    is_unaffected = has_only_returned(timeline) and not any(each.value == NO_OBJECT for each in possible)
     return replace(
         status,
         verdict=verdict,
@@ -71,7 +71,7 @@ def judge(status: KeyStatus, timeline: Timeline, snapshot: ClusterSnapshot, now:
         possible=possible,
         started_with=started_with,
         node_may_cache=node_may_cache,
-        is_pending=status.change.pending and not missed_nothing,
+        is_pending=status.change.pending and not is_unaffected,
     )
 
 
@@ -85,7 +85,7 @@ def _readable(status: KeyStatus, timeline: Timeline, interval: Interval) -> Time
     impossible = GONE if read.requires_key else {NO_OBJECT} if not read.into.optional else set()
     if isinstance(read.into, File) and found[0].value in impossible:
         # The kubelet leaves a volume as it was while something that it requires is missing.
-        found = overlapping(timeline, interval._replace(earliest=scheduled_at(status.pod), after_version=-1))
+        found = overlapping(timeline, interval._replace(earliest=scheduled_at(status.pod), after_version=0))
     return tuple(change for change in found if change.value not in impossible)
 
 
@@ -183,12 +183,9 @@ def _name_was_in_use(status: KeyStatus, live: LiveObject, snapshot: ClusterSnaps
     """
     workload, node = status.workload, status.pod["spec"].get("nodeName")
 
-    def named_it_earlier(body: Object, pod: Object) -> bool:
-        return created_at(body) < live.created and live.ref in references(pod, live.ref.namespace)
-
-    neighbours = (pod for pod in snapshot.pods_reading(live.ref) if pod["spec"].get("nodeName") == node)
-    if any(named_it_earlier(pod, pod) for pod in neighbours):
+    if node in snapshot.nodes_with_older_reader(live):
         return True
     # A rolling restart hands the old bytes from Pod to Pod, and leaves no older Pod to see.
     owners = workload.revisions or ([workload.body] if workload.body else [])
-    return any(named_it_earlier(owner, owner["spec"].get("template") or owner) for owner in owners)
+    older = (owner for owner in owners if created_at(owner) < live.created)
+    return any(live.ref in references(each["spec"].get("template") or each, live.ref.namespace) for each in older)

@@ -57,7 +57,8 @@ class KeyStatus(Struct, frozen=True, eq=False):
     is_pending: bool = True
     # The node may be serving an earlier immutable object of this name, which no restart cures.
     node_may_cache: bool = False
-    # A probe found nothing wrong, and could not show that all is right. That is doubt, but no reason to restart.
+    # A probe was made and showed nothing to be wrong, but could not show that all is right, as when the image has no
+    # `cat`. That is reported as doubt, and is no reason to restart.
     likely_current: bool = False
 
     def __repr__(self) -> str:

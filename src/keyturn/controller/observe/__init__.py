@@ -10,15 +10,15 @@ from keyturn.controller.observe.doubts import DoubtSettler
 from keyturn.controller.observe.gauges import ContainerGauges
 from keyturn.controller.observe.observer import Observer
 from keyturn.controller.observe.pods import PODS
-from keyturn.controller.observe.tracker import Audience, ObjectTracker, TrackedObject, snapshot_of
+from keyturn.controller.observe.tracker import ObjectTracker, ReaderIndex, TrackedObject, snapshot_of
 
 __all__ = [
     "PODS",
-    "Audience",
     "ContainerGauges",
     "DoubtSettler",
     "ObjectTracker",
     "Observer",
+    "ReaderIndex",
     "TrackedObject",
     "snapshot_of",
 ]

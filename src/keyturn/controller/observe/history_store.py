@@ -83,7 +83,7 @@ class HistoryStore:
                         raise
                 held = _Namespace(NamespaceState.of(pages).stored_key or Value(secrets.token_bytes(32)))
                 for number, page in enumerate(pages):
-                    _take_in(held, number, page)
+                    _merge_stored_page(held, number, page)
                 self._namespaces[namespace] = held
         return self.state(namespace)
 
@@ -150,7 +150,7 @@ class HistoryStore:
 
     async def _read_again(self, namespace: str, held: _Namespace, number: int) -> None:
         stored = await read_object(self._client, state_ref(namespace, number))
-        _take_in(held, number, stored)
+        _merge_stored_page(held, number, stored)
         if not number and (key := NamespaceState.of([stored]).stored_key) and key != held.fingerprint_key:
             held.fingerprint_key = key
             self._on_new_key(namespace)
@@ -181,7 +181,7 @@ class HistoryStore:
         held.next_save += sum(page.sizes.values()) / _BYTES_PER_SECOND
 
 
-def _take_in(held: _Namespace, number: int, stored: LiveObject | None) -> None:
+def _merge_stored_page(held: _Namespace, number: int, stored: LiveObject | None) -> None:
     """Bring the copy of one page into line with what is stored. Where they differ in a claimed entry, the copy wins."""
     count = number or page_count(stored)
     held.pages += [_Page(is_suspect=True) for _ in range(len(held.pages), count + 1)]

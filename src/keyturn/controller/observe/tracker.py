@@ -20,7 +20,7 @@ from keyturn.controller.framework import Manager
 from keyturn.controller.observe.history_store import HistoryStore
 from keyturn.controller.observe.version_log import Announced, VersionLog
 from keyturn.history import (
-    UNKNOWN,
+    UNKNOWN_UID,
     Change,
     ChangeId,
     NamespaceState,
@@ -36,6 +36,7 @@ from keyturn.history import (
     missing_since,
     observe,
     observe_deletion,
+    observe_missing,
     observe_next,
     stamp_entry,
     timeline_of,
@@ -59,8 +60,8 @@ _AT_ONCE = 8
 log = logging.getLogger(__name__)
 
 
-class Audience(Protocol):
-    """Who reads the objects, as far as the tracker needs to know."""
+class ReaderIndex(Protocol):
+    """Says which objects are read and by whom, and is told when the history of one changes."""
 
     def is_read(self, ref: Ref) -> bool:
         """Whether the object is to be tracked."""
@@ -100,10 +101,10 @@ class TrackedObject:
 
 
 class ObjectTracker:
-    """Keeps a `TrackedObject` for each object that its audience reads. `caches` has the metadata of each kind."""
+    """Keeps a `TrackedObject` for each object that is read. `caches` has the metadata of each kind."""
 
-    def __init__(self, manager: Manager, caches: Mapping[str, Cache], audience: Audience) -> None:
-        self._client, self._caches, self._audience = manager.client, caches, audience
+    def __init__(self, manager: Manager, caches: Mapping[str, Cache], index: ReaderIndex) -> None:
+        self._client, self._caches, self._index = manager.client, caches, index
         self.store = HistoryStore(manager, self._on_new_key, watches_secrets=SECRET.kind in caches)
         self._log = VersionLog()
         self._tracked: dict[Ref, TrackedObject] = {}
@@ -169,7 +170,7 @@ class ObjectTracker:
     def _on_object(self, ref: Ref, old: Object | None, new: Object | None) -> None:
         if old is not new:
             self._log.note(ref, old, new, self._caches[ref.kind])
-        if self._audience.is_read(ref) or ref in self._tracked:
+        if self._index.is_read(ref) or ref in self._tracked:
             self._outdated.add(ref)
             self._queue.add(ref)
 
@@ -179,7 +180,7 @@ class ObjectTracker:
         self.recheck(refs)
 
     async def _reconcile(self, ref: Ref) -> None:
-        if not self._audience.is_read(ref):
+        if not self._index.is_read(ref):
             self._tracked.pop(ref, None)
             self._acknowledged.pop(ref, None)
             self._outdated.discard(ref)
@@ -189,9 +190,7 @@ class ObjectTracker:
         given = self._acknowledged.get(ref, {})
         # A rotation keeps the changes from all recipients while it runs. If it is dropped, they are theirs again.
         is_held = is_rotating(self._caches[ref.kind].get(ref.namespace, ref.name) or {})
-        has_reached_all = all(
-            tracked.pending.keys() <= given.get(each, set()) for each in self._audience.recipients(ref)
-        )
+        has_reached_all = all(tracked.pending.keys() <= given.get(each, set()) for each in self._index.recipients(ref))
         if tracked.pending and has_reached_all and not is_held:
             ended = {key: delivered(timeline) for key, timeline in tracked.history.timelines.items()}
             if not await self.refine(ref, tracked, ended):
@@ -222,11 +221,10 @@ class ObjectTracker:
             live = await read_object(self._client, ref) if cached or key != state.fingerprint_key else None
             now, metadata = clock.during(began), live.metadata if live else None
             if history or live:
-                history = observe(history, live, key, now, self._audience.pods_reading(ref))
+                history = observe(history, live, key, now, self._index.pods_reading(ref))
             else:
-                history = missing_since(
-                    clock.during(began, writes[-1].arrived if writes else self._log.quiet_since(ref)).latest, now
-                )
+                deleted = writes[-1].arrived if writes else began
+                history = missing_since(clock.during(deleted, deleted).latest, now)
             history = history if live else replace(history, watched_at=now.earliest)
             history = history if key == state.fingerprint_key else with_new_key(history, live, state.fingerprint_key)
         if before and before.outline and before.outline.uid == history.uid:
@@ -238,17 +236,21 @@ class ObjectTracker:
 
     def _starting_history(self, ref: Ref, state: NamespaceState) -> ObjectHistory | None:
         """Return what is known of an object that is not being tracked yet."""
-        now = self._client.clock.during(time.monotonic())
-        if history := state.stored_history(ref):
-            return (
-                history
-                if history.uid
-                else replace(observe(history, None, state.fingerprint_key, now), watched_at=now.earliest)
-            )
-        if (writes := self._log.writes(ref)) and not writes[0].previous:
-            quiet = self._log.quiet_since(ref)
-            return missing_since(self._client.clock.during(quiet, quiet).latest, now)
-        return None
+        history, writes, clock = state.stored_history(ref), self._log.writes(ref), self._client.clock
+        is_cached = self._caches[ref.kind].get(ref.namespace, ref.name) is not None
+        was_missing = not writes[0].previous if writes else not is_cached
+        if not was_missing or (history and history.uid):
+            return history
+        # The object is known to have been missing only since the watch has been quiet about it.
+        quiet, now = self._log.quiet_since(ref), clock.during(time.monotonic())
+        if history is None:
+            return missing_since(clock.during(quiet, quiet).latest, now)
+        history = (
+            observe_missing(history, clock.during(quiet, quiet))
+            if history.watched_at < clock.during(quiet).earliest
+            else history
+        )
+        return replace(history, watched_at=history.watched_at if writes else now.earliest)
 
     async def _replay(self, ref: Ref, history: ObjectHistory, writes: Iterable[Announced], key: Value) -> ObjectHistory:
         """Continue a history with each announced version, for as long as none is missing."""
@@ -277,7 +279,7 @@ class ObjectTracker:
     def _keep(self, ref: Ref, history: ObjectHistory, key: Value, outline: LiveObject | None) -> TrackedObject:
         before, text = self._tracked.get(ref), encode_history(history, key)
         # It is kept as it reads back, so that a change is the same one after a restart.
-        history = decode_history(text, key, ref.qualified) or history
+        history = decode_history(text, key) or history
         pending = {name: each[-1] for name, each in history.timelines.items() if each[-1].pending}
         changes = {ChangeId.of(ref, change): change for change in pending.values()}
         found_at = {
@@ -295,8 +297,8 @@ class ObjectTracker:
         ]:
             CHANGES.labels(ref.kind).inc()
             log.info("changed", extra={"fields": {"namespace": ref.namespace, "object": str(ref), "keys": keys}})
-        if not before or _meaning(before) != _meaning(tracked):
-            self._audience.notify(ref)
+        if not before or _basis_of_verdicts(before) != _basis_of_verdicts(tracked):
+            self._index.notify(ref)
         return tracked
 
 
@@ -325,7 +327,7 @@ def _has_reached(history: ObjectHistory, cached: Object | None) -> bool:
     if cached is None:
         return not history.uid
     return (
-        history.uid != UNKNOWN
+        history.uid != UNKNOWN_UID
         and history.version >= int(cached["resourceVersion"])
         and history.uid in ("", cached["uid"])
     )
@@ -350,6 +352,6 @@ def _is_worth_telling(timeline: Timeline, was_known: bool) -> bool:
     return not has_only_returned(timeline) and (was_known or any(change.is_value for change in timeline[:-1]))
 
 
-def _meaning(tracked: TrackedObject) -> object:
+def _basis_of_verdicts(tracked: TrackedObject) -> object:
     """Return all that a verdict depends on. That a delivery has ended is no reason to judge again."""
     return tracked.history.uid, {key: delivered(timeline) for key, timeline in tracked.history.timelines.items()}

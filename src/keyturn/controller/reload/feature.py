@@ -40,7 +40,7 @@ def reloading(options: Options, timing: RestartTiming, *, custom_kinds: bool = T
 
 
 class _Reloading:
-    """Connects the watches, the tracker and the reconcilers. It is the tracker's `Audience`."""
+    """Connects the watches, the tracker and the reconcilers. It is the tracker's `ReaderIndex`."""
 
     def __init__(
         self, manager: Manager, options: Options, timing: RestartTiming, custom_kinds: bool, observes: bool
@@ -154,6 +154,9 @@ class _Reloading:
             while True:
                 await asyncio.sleep(_SWEEP_SECONDS)
                 self._tracker.renew_watches()
+                # A pattern stops naming an object that has been deleted.
+                for ref in self._subscriptions.with_patterns():
+                    self._subscribe(ref)
                 for namespace in self._tracker.store.namespaces():
                     try:
                         await self._sweep(namespace)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from keyturn.history import ChangeId
 from keyturn.plan import Action
 
-# Pods are not watched, so a state that can end with no event of the workload's own is looked at again after these.
+# A state that can end with no event of the workload's own, as Pods may not be watched, is looked at again after these.
 STUCK_SECONDS = 30
 IDLE_SECONDS = 300
 

@@ -100,6 +100,10 @@ class Subscriptions:
             subscriber, lambda kind: self._objects[kind].within(ref.namespace) if kind in self._objects else {}
         )
 
+    def with_patterns(self) -> list[Ref]:
+        """Return the subscribers that name objects by a pattern."""
+        return [ref for refs in self._with_patterns.values() for ref in refs]
+
     def template_borrowers(self, source: Ref) -> list[Ref]:
         """Return the workloads that take their template from this one, and so may inherit its opting in."""
         return [ref for ref, each in self._template_sources.items() if each == source]
