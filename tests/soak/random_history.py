@@ -8,6 +8,7 @@ import json
 import random
 import subprocess
 import time
+import traceback
 from collections import Counter
 from urllib.error import URLError
 
@@ -62,6 +63,13 @@ class RandomHistory:
         self._states, self._seen, self._serials = [], {}, {}
 
     def run(self, steps):
+        try:
+            self._run(steps)
+        except Exception:
+            self._note(f"STOPPED: {traceback.format_exc()}")
+            raise
+
+    def _run(self, steps):
         self._set_up()
         for number in range(steps):
             edits = [self._edit] * 8 + [self._change_back, self._helm, self._helm, self._delete_optional]
@@ -74,6 +82,8 @@ class RandomHistory:
                 self._check_restarts()
             else:
                 self._check("status")
+            if number % 50 == 49:
+                self._note(f"after {number + 1} steps, at rest: {dict(self.at_rest)}")
 
     def _set_up(self):
         first = {"password": "p0", "user": "u0"}
@@ -159,7 +169,8 @@ class RandomHistory:
     def _run_helm(self, verb):
         values = ",".join(f"{name}={value}" for name, value in self._helm_values.items())
         program = ["helm3", "--kubeconfig", self._cluster.kubeconfig, verb, "chart", self._chart, "--set", values]
-        subprocess.run(program, check=True, capture_output=True, timeout=180)
+        done = subprocess.run(program, capture_output=True, text=True, timeout=180)
+        assert not done.returncode, done.stderr
 
     def _refresh(self):
         letter = self._random.choice("ACH")
