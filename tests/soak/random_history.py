@@ -78,7 +78,7 @@ class RandomHistory:
             # Some edits land while the one before is still being delivered.
             if self._random.random() < 0.6 or number == steps - 1:
                 self._come_to_rest()
-                self.at_rest += self._check("status", notes_doubts=self._has_controller)
+                self.at_rest += self._check("status", notes_doubts=True)
                 self._check_restarts()
             else:
                 self._check("status")

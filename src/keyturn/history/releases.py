@@ -217,9 +217,10 @@ def _timeline(values: Sequence[str], revisions: Sequence[Revision], live: LiveOb
 def _with_gaps_filled(timeline: Timeline, by_helm: Timeline) -> Timeline:
     """Replace each unknown stretch, and the change that ends it, with the changes that Helm made in that time."""
     result = list(timeline)
-    for index in reversed(range(len(timeline) - 1)):
-        gap, following = result[index : index + 2]
-        if gap.value != UNKNOWN or following.written:
+    # Going backwards keeps the indexes that are yet to come as they were.
+    for index in reversed([index for index, change in enumerate(timeline[:-1]) if change.value == UNKNOWN]):
+        gap, following = result[index], result[min(index + 1, len(result) - 1)]
+        if following.value == UNKNOWN or following.written:
             continue
         inside = [
             each
