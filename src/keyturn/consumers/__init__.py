@@ -21,6 +21,7 @@ from keyturn.consumers.opt_in import (
     on_change,
 )
 from keyturn.consumers.reloader import (
+    MAX_PATTERNS,
     AnnotationNames,
     ReloaderSettings,
     comma_separated,
@@ -34,6 +35,7 @@ from keyturn.consumers.volumes import File, VolumeEntry
 __all__ = [
     "AVP_PATH",
     "FILLED_LATER",
+    "MAX_PATTERNS",
     "MAX_VARIABLE_BYTES",
     "ON_CHANGE_VALUES",
     "AnnotationNames",

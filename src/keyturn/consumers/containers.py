@@ -1,7 +1,8 @@
 """The containers of a Pod, each with the variables and files that it gets and the keys that those come from."""
 
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -14,7 +15,7 @@ from keyturn.consumers.volumes import File, PodFile, Volume, VolumeEntry
 from keyturn.kube.data import Contents, is_key
 from keyturn.kube.objects import FieldPath, Object, mapping, text
 from keyturn.kube.pods import KEY_REF_KINDS, Role, container_specs, projections, references
-from keyturn.kube.refs import KeyRef, Ref
+from keyturn.kube.refs import KeyRef, Ref, core_ref
 from keyturn.values import Value
 
 # Nothing says how a program gets an object that only an annotation names, so it is taken to read it as it starts.
@@ -161,11 +162,12 @@ def reads(
         yield from ((container, read) for read in container.reads())
     restored = {}
     missing: dict[Ref, set[str]] = {}
+    asked_for = _keys_asked_for(pod, namespace, present) if removed else {}
     for ref in references(pod, namespace) & removed.keys() if removed else ():
         contents = catalog.get(ref) or Contents({})
         missing[ref] = set(removed[ref])
         if not all(map(is_key, removed[ref])):
-            missing[ref] |= _keys_asked_for(present, ref) - contents.data.keys()
+            missing[ref] |= {key for key in asked_for.get(ref, ()) if is_key(key) and key not in contents.data}
         restored[ref] = Contents({**contents.data, **dict.fromkeys(sorted(missing[ref]), Value(b""))}, contents.binary)
     if restored:
         # A second pass, because a removed key no longer shadows anything.
@@ -176,21 +178,25 @@ def reads(
                     yield container, read
 
 
-def _keys_asked_for(found: Sequence[Container], ref: Ref) -> set[str]:
-    """Return the keys of an object that a Pod's containers name: in `env`, in a volume's `items`, or as a `subPath`."""
-    keys: set[str] = set()
+def _keys_asked_for(pod: Object, namespace: str, found: Sequence[Container]) -> dict[Ref, set[str]]:
+    """Return the keys of each object that a Pod names: in `env`, in a volume's `items`, or as a `subPath`."""
+    keys: dict[Ref, set[str]] = defaultdict(set)
+    # By the name of a volume, the objects that it takes whole.
+    taken_whole: dict[str, list[Ref]] = defaultdict(list)
+    for volume in pod["spec"].get("volumes") or ():
+        for ref, selector, _ in projections(volume, (), namespace):
+            keys[ref] |= {text(item, "key") for item in selector.get("items") or ()}
+            if not selector.get("items"):
+                taken_whole[text(volume, "name")].append(ref)
     for container in found:
-        for entry in container.spec.get("env") or ():
-            selectors = ((kind, mapping(entry, "valueFrom", name)) for name, kind in KEY_REF_KINDS.items())
-            keys |= {text(each, "key") for kind, each in selectors if (kind, each.get("name")) == (ref.kind, ref.name)}
-        present = {*container.all_files}
-        for volume in container.pod["spec"].get("volumes") or ():
-            for projection in (each for each in projections(volume, (), ref.namespace) if each.object == ref):
-                keys |= {text(item, "key") for item in projection.selector.get("items") or ()}
-                mounts = (each for each in container.spec.get("volumeMounts") or () if each["name"] == volume["name"])
-                if not projection.selector.get("items"):
-                    keys |= {text(each, "subPath") for each in mounts if each["mountPath"] not in present}
-    return set(filter(is_key, keys))
+        for entry, (name, kind) in product(container.spec.get("env") or (), KEY_REF_KINDS.items()):
+            if selector := mapping(entry, "valueFrom", name):
+                keys[core_ref(kind, namespace, text(selector, "name"))].add(text(selector, "key"))
+        for mount in container.spec.get("volumeMounts") or ():
+            if mount.get("subPath") and text(mount, "mountPath") not in container.files:
+                for ref in taken_whole.get(text(mount, "name"), ()):
+                    keys[ref].add(mount["subPath"])
+    return keys
 
 
 def reads_by_annotation(pod: Object, namespace: str, keys: Collection[KeyRef]) -> Iterator[tuple[Container, Read]]:

@@ -79,6 +79,8 @@ class Mounts:
         self.hidden: list[Hidden] = []
         self.unlisted: list[Unlisted] = []
         self.faults: list[Fault] = []
+        # By name, the volumes that the kubelet cannot write, each with its first fault.
+        self.frozen: dict[str, Fault] = {}
         placed: dict[str, _PlacedMount] = {}
         # The runtime mounts outer paths first, so an inner mount of any kind hides what is there.
         mounts = sorted(_mounts(container, path), key=lambda pair: pair[0].target)
@@ -92,7 +94,9 @@ class Mounts:
                 self._hide(mount)
             placed[mount.target] = this = _PlacedMount(mount.target, volume, subpath)
             if volume and volume.written:
-                self.faults.extend(volume.faults)
+                if volume.faults and volume.name not in self.frozen:
+                    self.faults.extend(volume.faults)
+                    self.frozen[volume.name] = volume.faults[0]
                 if obstacle := obstacle or _leads_through_file(subpath, volume, points.get(volume.name, {})):
                     self._refuse(volume, mount, f"its subPath for {mount.target} {obstacle}")
                     continue

@@ -7,7 +7,7 @@ a consumer. *May it be restarted without anyone being asked?* Only the controlle
 
 from collections.abc import Callable, Mapping
 
-from keyturn.consumers.reloader import ReloaderSettings, is_literal, matches_name
+from keyturn.consumers.reloader import ReloaderSettings
 from keyturn.kube.data import DATA_FIELDS
 from keyturn.kube.kinds import Workload
 from keyturn.kube.metadata import annotations
@@ -66,13 +66,11 @@ def named_objects(
     gives the objects of the workload's namespace by name, and passes over those that Reloader is told to ignore.
     """
     found = set()
-    for kind, pattern in reloader.reload_patterns(workload):
-        if is_literal(pattern):
-            names = [pattern]
-        else:
-            bodies = existing(kind)
-            names = [name for name in bodies if matches_name(pattern, name) and not reloader.is_ignored(bodies[name])]
-        found |= {core_ref(kind, workload.ref.namespace, name) for name in names}
+    for kind in DATA_FIELDS:
+        listed = reloader.reload_list(workload, kind)
+        bodies = existing(kind) if listed.patterns else {}
+        matching = (name for name in bodies if listed.matches(name) and not reloader.is_ignored(bodies[name]))
+        found |= {core_ref(kind, workload.ref.namespace, name) for name in (*listed.names, *matching)}
     return {
         ref
         for ref in found

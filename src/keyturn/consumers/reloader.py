@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from keyturn import go
 from keyturn.kube.data import DATA_FIELDS
@@ -19,6 +19,8 @@ from keyturn.kube.refs import Ref
 from keyturn.kube.selectors import LabelSelector
 from keyturn.kube.well_known import RELOADER_DOMAIN, RELOADER_IGNORE
 
+# Each pattern is tried on every object of the namespace, so a list of thousands would stall the controller.
+MAX_PATTERNS = 200
 _LITERAL = re.compile(r"[-\w]*", re.ASCII)
 
 
@@ -42,6 +44,19 @@ class AnnotationNames:
     def deciding(self, kind: str) -> tuple[str, ...]:
         """Return the annotations by which a workload opts in to changes of objects of this kind."""
         return self.reload[kind], self.auto, self.typed_auto[kind], self.search
+
+
+class ReloadList(NamedTuple):
+    """The entries of a `reload` annotation: the plain names, and the first `MAX_PATTERNS` of the others."""
+
+    names: frozenset[str]
+    patterns: tuple[str, ...]
+    # Whether there are further patterns, which match nothing.
+    is_too_long: bool
+
+    def matches(self, name: str) -> bool:
+        """Whether any entry matches an object's name."""
+        return name in self.names or any(matches_name(pattern, name) for pattern in self.patterns)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,17 +91,18 @@ class ReloaderSettings:
 
     def is_excluded(self, workload: Workload, ref: Ref) -> bool:
         """Whether the workload has the object on its exclude list."""
-        return ref.name in comma_separated(workload.annotations.get(self.names.exclude[ref.kind]))
+        text = workload.annotations.get(self.names.exclude[ref.kind])
+        return isinstance(text, str) and ref.name in _entries(text)
 
     def in_force(self, workload: Workload, kind: str) -> Mapping[str, str]:
         """Return the annotations that count for objects of one kind: the workload's, or else its template's."""
         own = workload.annotations
         return own if any(name in own for name in self.names.deciding(kind)) else annotations(workload.template)
 
-    def reload_patterns(self, workload: Workload) -> Iterator[tuple[str, str]]:
-        """Yield the kind, and the name or pattern, of each entry in the workload's `reload` annotations."""
-        for kind, name in self.names.reload.items() if workload.known_to_reloader else ():
-            yield from ((kind, pattern) for pattern in comma_separated(self.in_force(workload, kind).get(name)))
+    def reload_list(self, workload: Workload, kind: str) -> ReloadList:
+        """Return what the workload's `reload` annotation for one kind of object names."""
+        text = self.in_force(workload, kind).get(self.names.reload[kind]) if workload.known_to_reloader else None
+        return _reload_list(text if isinstance(text, str) else "")
 
     def trigger(self, workload: Workload, ref: Ref, body: Object) -> str | None:
         """Return the annotation or flag for which Reloader restarts the workload when the object changes, if any."""
@@ -94,7 +110,7 @@ class ReloaderSettings:
             return None
         if ref.namespace != workload.ref.namespace or self.is_ignored(body) or self.is_excluded(workload, ref):
             return None
-        if any(kind == ref.kind and matches_name(each, ref.name) for kind, each in self.reload_patterns(workload)):
+        if self.reload_list(workload, ref.kind).matches(ref.name):
             return self.names.reload[ref.kind]
         reason = next(self._triggers_by_reference(self.in_force(workload, ref.kind), ref.kind, body), None)
         return reason if reason and ref in workload.references else None
@@ -112,6 +128,18 @@ class ReloaderSettings:
 def comma_separated(text: object) -> list[str]:
     """Return the entries of an annotation that holds a list. A value that is not a string has none."""
     return [entry for piece in text.split(",") if (entry := piece.strip())] if isinstance(text, str) else []
+
+
+# A list is asked about once for each object that it names, and so must not be read again each time.
+@lru_cache(maxsize=1024)
+def _entries(text: str) -> frozenset[str]:
+    return frozenset(comma_separated(text))
+
+
+@lru_cache(maxsize=1024)
+def _reload_list(text: str) -> ReloadList:
+    patterns = [entry for entry in dict.fromkeys(comma_separated(text)) if not is_literal(entry)]
+    return ReloadList(_entries(text).difference(patterns), tuple(patterns[:MAX_PATTERNS]), len(patterns) > MAX_PATTERNS)
 
 
 def is_literal(pattern: str) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from keyturn.cluster.client import Client, ListOptions
 from keyturn.cluster.errors import Denied
-from keyturn.consumers import ReloaderSettings, is_literal, named_objects
+from keyturn.consumers import ReloaderSettings, named_objects
 from keyturn.history import NamespaceState, page_count, state_ref
 from keyturn.kube.data import DATA_FIELDS
 from keyturn.kube.kinds import Workload, resource_of
@@ -137,8 +137,8 @@ async def objects_for_patterns(
     searched = {
         core_ref(kind, workload.ref.namespace, "")
         for workload in workloads
-        for kind, pattern in reloader.reload_patterns(workload)
-        if not is_literal(pattern)
+        for kind in DATA_FIELDS
+        if reloader.reload_list(workload, kind).patterns
     }
     for place in sorted(searched):
         try:

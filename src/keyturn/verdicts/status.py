@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from keyturn.consumers import Container, Fault, Read
+from keyturn.consumers import Container, Fault, File, Read
 from keyturn.history import NO_KEY, NO_OBJECT, Change, Timeline
 from keyturn.kube.kinds import Workload
 from keyturn.kube.objects import Object
@@ -100,12 +100,8 @@ class KeyStatus(Struct, frozen=True, eq=False):
     @property
     def volume_fault(self) -> Fault | None:
         """The missing key or object, if any, that keeps the kubelet from updating every file of this read's volume."""
-        volume = getattr(self.read.into, "volume", None)
-        for fault in self.container.faults:
-            section, index = fault.field[:2]
-            if fault.stops_start and section == "volumes" and self.pod["spec"][section][index].get("name") == volume:
-                return fault
-        return None
+        into = self.read.into
+        return self.container.mounts.frozen.get(into.volume) if isinstance(into, File) else None
 
 
 def worst_verdict(verdicts: Iterable[Verdict | None]) -> Verdict | None:

@@ -39,11 +39,18 @@ log = logging.getLogger(__name__)
 class _Page:
     # 0 if the Secret does not exist.
     version: int = 0
-    # The size of each entry that belongs on it.
+    # The size of each entry that belongs on it, and their sum.
     sizes: dict[str, int] = field(default_factory=dict)
+    size: int = 0
     unsaved: set[str] = field(default_factory=set)
     # Whether something else may have written or deleted the Secret.
     is_suspect: bool = False
+
+    def resize(self, name: str, size: int) -> None:
+        """Set the size of an entry. 0 takes it off the page."""
+        self.size += size - self.sizes.pop(name, 0)
+        if size:
+            self.sizes[name] = size
 
 
 @dataclass(repr=False)
@@ -178,7 +185,7 @@ class HistoryStore:
             raise
         page.version = int(answer["metadata"]["resourceVersion"])
         held.saved_count = held.saved_count if number else count
-        held.next_save += sum(page.sizes.values()) / _BYTES_PER_SECOND
+        held.next_save += page.size / _BYTES_PER_SECOND
 
 
 def _merge_stored_page(held: _Namespace, number: int, stored: LiveObject | None) -> None:
@@ -193,9 +200,10 @@ def _merge_stored_page(held: _Namespace, number: int, stored: LiveObject | None)
             page.unsaved.add(name)
         elif name not in held.claimed and name not in page.unsaved:
             for earlier in (each for each in held.pages[:number] if name in each.sizes):
-                del earlier.sizes[name]
+                earlier.resize(name, 0)
                 earlier.unsaved.add(name)
-            held.entries[name], page.sizes[name] = text, _size(name, text)
+            held.entries[name] = text
+            page.resize(name, _size(name, text))
         elif name not in page.sizes:
             page.unsaved.add(name)
     page.unsaved |= {name for name in page.sizes if found.get(name) != held.entries[name]}
@@ -207,19 +215,17 @@ def _place(held: _Namespace, name: str) -> bool:
     number = next((number for number, page in enumerate(held.pages) if name in page.sizes), -1)
     if number >= 0:
         page = held.pages[number]
-        del page.sizes[name]
+        page.resize(name, 0)
         page.unsaved.add(name)
-        if size and sum(page.sizes.values()) + size <= _MAX_PAGE_BYTES:
-            page.sizes[name] = size
+        if size and page.size + size <= _MAX_PAGE_BYTES:
+            page.resize(name, size)
             return True
     if not size or size > _MAX_PAGE_BYTES:
         return not size
-    roomy = (
-        page for page in held.pages[number + 1 :] if not page.sizes or sum(page.sizes.values()) + size <= _PAGE_BYTES
-    )
+    roomy = (page for page in held.pages[number + 1 :] if not page.sizes or page.size + size <= _PAGE_BYTES)
     if (chosen := next(roomy, None)) is None:
         held.pages.append(chosen := _Page())
-    chosen.sizes[name] = size
+    chosen.resize(name, size)
     chosen.unsaved.add(name)
     return True
 

@@ -129,7 +129,7 @@ class ObjectTracker:
     async def look_up(self, refs: Collection[Ref]) -> dict[Ref, TrackedObject]:
         """Return what is known of some objects, once that is as new as the caches are."""
         behind = [ref for ref in refs if ref in self._outdated or ref not in self._tracked or ref in self._locks]
-        found = {ref: self._tracked[ref] for ref in refs if ref not in behind}
+        found = {ref: self._tracked[ref] for ref in set(refs).difference(behind)}
         return found | dict(zip(behind, await asyncio.gather(*map(self._up_to_date, behind)), strict=True))
 
     async def read(self, refs: Collection[Ref]) -> dict[Ref, LiveObject | None]:

@@ -23,6 +23,7 @@ from keyturn.controller.reload.workload_plan import WorkloadPlan, change_set, ch
 from keyturn.delivery import ChangeSet, Delivery, Restart, StepState, Ticket, refresh
 from keyturn.errors import InputError, ServiceError
 from keyturn.history import ChangeId, stamp_entry
+from keyturn.kube.data import DATA_FIELDS
 from keyturn.kube.refs import Ref
 from keyturn.live import read_workload
 from keyturn.plan import Action, Options, Step, rolling
@@ -85,6 +86,10 @@ class WorkloadReconciler:
         self._is_at_rest = False
         if on_change(subscriber.workload) not in ON_CHANGE_VALUES:
             self._report.invalid_opt_in(subscriber.workload)
+        if any(
+            self._context.manager.reloader.reload_list(subscriber.workload, kind).is_too_long for kind in DATA_FIELDS
+        ):
+            self._report.too_many_patterns(subscriber.workload)
         try:
             if not (plan := await self._plan(subscriber)):
                 return 1
@@ -109,7 +114,7 @@ class WorkloadReconciler:
         if context.subscriptions.add_references(latest, workload.references) or latest.objects != tracked.keys():
             return None
         workload.inherited_annotations = latest.workload.inherited_annotations
-        received = [ref for ref in tracked if context.subscriptions.receives(latest, ref)]
+        received = {ref for ref in tracked if context.subscriptions.receives(latest, ref)}
         with_values = await tracker.read(tracked) if picks_files_by_value(workload) else {}
         if not all(tracked[ref].holds(live) for ref, live in with_values.items()):
             return None

@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from datetime import UTC, datetime
 
-from keyturn.consumers import ON_CHANGE_VALUES
+from keyturn.consumers import MAX_PATTERNS, ON_CHANGE_VALUES
 from keyturn.controller.framework import Manager
 from keyturn.controller.reload import metrics
 from keyturn.delivery import ChangeSet, StepResult, StepState
@@ -32,6 +32,11 @@ class WorkloadReporter:
     def invalid_opt_in(self, workload: Workload) -> None:
         """Report that the workload's `on-change` annotation has no meaning."""
         message = f"{ON_CHANGE} must be one of {', '.join(ON_CHANGE_VALUES)}; nothing is delivered"
+        self._events.warning(workload.body, "Invalid", message)
+
+    def too_many_patterns(self, workload: Workload) -> None:
+        """Report that some patterns of the workload's `reload` annotation are passed over."""
+        message = f"only the first {MAX_PATTERNS} patterns of a reload annotation count; merge some of them"
         self._events.warning(workload.body, "Invalid", message)
 
     def invalid_window(self, step: Step, problem: str) -> None:

@@ -1,8 +1,9 @@
 """An index of the workloads that have opted in, by the objects that they read. `consumers.opt_in` has the rules."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from keyturn.cluster.cache import Cache
@@ -12,10 +13,10 @@ from keyturn.consumers import (
     has_opted_in,
     inherit_opt_in,
     is_keyturns_own,
-    is_literal,
     named_objects,
     on_change,
 )
+from keyturn.kube.data import DATA_FIELDS
 from keyturn.kube.kinds import Workload, make_workload
 from keyturn.kube.metadata import annotations, is_terminating
 from keyturn.kube.objects import Object
@@ -94,11 +95,9 @@ class Subscriptions:
         self.subscribers[ref] = subscriber = Subscriber(workload, set())
         # Of a workload with no template, all that is known is what its Pods have shown.
         self.add_references(subscriber, referenced or (old.workload.references if old else ()))
-        if not all(is_literal(pattern) for _, pattern in self._reloader.reload_patterns(workload)):
+        if any(self._reloader.reload_list(workload, kind).patterns for kind in DATA_FIELDS):
             self._with_patterns[ref.namespace].add(ref)
-        self._add_named(
-            subscriber, lambda kind: self._objects[kind].within(ref.namespace) if kind in self._objects else {}
-        )
+        self._add_named(subscriber, named_objects(workload, self._reloader, partial(self._existing, ref.namespace)))
 
     def with_patterns(self) -> list[Ref]:
         """Return the subscribers that name objects by a pattern."""
@@ -119,8 +118,11 @@ class Subscriptions:
 
     def match_patterns(self, ref: Ref, body: Object) -> None:
         """Subscribe each workload whose `reload` pattern matches this new or changed object."""
-        for workload in self._with_patterns.get(ref.namespace, ()):
-            self._add_named(self.subscribers[workload], lambda kind: {ref.name: body} if kind == ref.kind else {})
+        for subscriber in map(self.subscribers.__getitem__, self._with_patterns.get(ref.namespace, ())):
+            workload, reloader = subscriber.workload, self._reloader
+            is_left_out = ref in workload.references or reloader.is_ignored(body) or reloader.is_excluded(workload, ref)
+            if not is_left_out and reloader.reload_list(workload, ref.kind).matches(ref.name):
+                self._add_named(subscriber, [ref])
 
     def readers(self, ref: Ref) -> Collection[Ref]:
         """Return the subscribers that read an object, whether or not they have opted in to its changes."""
@@ -149,8 +151,11 @@ class Subscriptions:
             _discard(self._with_patterns, ref.namespace, ref)
         return old
 
-    def _add_named(self, subscriber: Subscriber, existing: Callable[[str], Mapping[str, Object]]) -> None:
-        for ref in filter(self._is_watched, named_objects(subscriber.workload, self._reloader, existing)):
+    def _existing(self, namespace: str, kind: str) -> Mapping[str, Object]:
+        return self._objects[kind].within(namespace) if kind in self._objects else {}
+
+    def _add_named(self, subscriber: Subscriber, named: Iterable[Ref]) -> None:
+        for ref in filter(self._is_watched, named):
             subscriber.named.add(ref)
             self._readers[ref].add(subscriber.workload.ref)
 

@@ -14,6 +14,7 @@ _WINDOW = re.compile(
     rf"(?P<days>[A-Za-z, -]*)(?P<start>{_TIME}) ?- ?(?P<end>{_TIME})(?: (?P<zone>[\w/+-]+))?", re.ASCII
 )
 _DAY = timedelta(days=1)
+_MAX_WINDOWS = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +49,8 @@ class Windows:
     def parse(cls, text: str) -> "Windows":
         """Read windows that are separated by semicolons, or the word `always`. Raises InputError."""
         pieces = [" ".join(words) for piece in re.split(r"[;\n]", text) if (words := piece.split())]
+        if len(pieces) > _MAX_WINDOWS:
+            raise InputError(f"there may be {_MAX_WINDOWS} windows at most")
         return cls(() if text.strip().lower() == "always" else tuple(map(_parse, pieces or [""])))
 
     def next_opening(self, now: float) -> float:
