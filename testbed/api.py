@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from json import dumps, loads
 from pathlib import Path
 from typing import Any
-from urllib.error import HTTPError
-from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener
+
+import urllib3
 
 
 class ApiError(OSError):
@@ -22,7 +22,8 @@ class Api:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         if ca_file:
             context.load_verify_locations(ca_file)
-        self._opener = build_opener(ProxyHandler({}), HTTPSHandler(context=context))
+        # Tests poll a great deal, and a TLS handshake for each call would take a good share of the machine.
+        self._pool = urllib3.PoolManager(maxsize=32, ssl_context=context, retries=False, timeout=60)
 
     def request(self, method: str, path: str, json: Any = None, headers: Mapping[str, str] | None = None) -> Any:
         """The decoded answer (None if it is not JSON). Raises ApiError on an error status."""
@@ -35,11 +36,10 @@ class Api:
 
     def _send(self, method: str, path: str, json: Any, headers: Mapping[str, str] | None) -> tuple[bytes, bool]:
         body = None if json is None else dumps(json).encode()
-        request = Request(self._address + path, body, {**self._headers, **(headers or {})}, method=method)
         try:
-            with self._opener.open(request, timeout=60) as response:
-                return response.read(), response.headers.get_content_subtype() == "json"
-        except HTTPError as error:
-            with error:
-                detail = error.read().decode(errors="replace")
-            raise ApiError(error.code, f"{method} {path}: {error.code} {detail}") from None
+            response = self._pool.request(method, self._address + path, body, headers={**self._headers, **(headers or {})})
+        except urllib3.exceptions.HTTPError as error:
+            raise ConnectionError(f"{method} {path}: {error}") from None
+        if response.status >= 400:
+            raise ApiError(response.status, f"{method} {path}: {response.status} {response.data.decode(errors='replace')}")
+        return response.data, "json" in response.headers.get("Content-Type", "")

@@ -14,6 +14,8 @@ from testbed import StartError
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PATIENCE = 120
+# The servers share few cores with the tests, so they collect garbage less often than Go would have them.
+_GO_SETTINGS = {"GOGC": "400", "GOMEMLIMIT": "2GiB"}
 
 
 def die_with_parent() -> None:
@@ -45,7 +47,7 @@ class Servers:
         with (self._folder / f"{program}.log").open("wb") as log:
             self._running[program] = subprocess.Popen(
                 [program, *arguments],
-                env=os.environ | environment,
+                env=os.environ | _GO_SETTINGS | environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -10,9 +10,7 @@ import subprocess
 import time
 import traceback
 from collections import Counter
-from urllib.error import URLError
 
-from testbed.api import ApiError
 from tests.support.charts import write_chart
 from tests.support.controller import has_pending, histories, wait_until_seen
 from tests.support.manifests import config_map, container, decoded, key_ref, secret, stream, workload
@@ -248,7 +246,7 @@ class RandomHistory:
         pod, name, container_id = run
         try:
             text = self._cluster.api.text(f"{self._cluster._collection('pod')}/{pod}/log?container={name}")
-        except (ApiError, URLError):
+        except OSError:
             return None
         # The log is of whichever run is the latest, which the Pod's status may not show yet.
         is_same_run = (
