@@ -101,7 +101,7 @@ def test_a_damaged_manifest_is_no_revision(manifest):
 
 
 @pytest.mark.parametrize(
-    "content", [b"", b"not base64", base64.b64encode(b"not gzip"), base64.b64encode(gzip.compress(b"[]"))]
+    "content", [b"", b"not base64", base64.b64encode(b"not gzip"), base64.b64encode(gzip.compress(b"[]", mtime=0))]
 )
 def test_a_damaged_release_is_no_revision(content):
     assert read_revision(LiveObject(DB, secret("release", {"release": content})), {DB}) is None

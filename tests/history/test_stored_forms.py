@@ -74,7 +74,9 @@ def test_a_record_never_vouches_for_a_read_that_the_timeline_does_not(timeline, 
 def test_a_record_keeps_the_last_change(timeline):
     read_back = decode_record(encode_record({"k": timeline}, KEY, 200), KEY).timelines()["k"]
 
-    assert read_back[-1] == replace(timeline[-1], exact=False)
+    assert read_back[-1] == replace(timeline[-1], exact=False, earliest=read_back[-1].earliest)
+    assert read_back[-1].earliest <= timeline[-1].earliest
+    assert read_back[-1].earliest == timeline[-1].earliest or timeline[-2].value in (UNKNOWN, NO_KEY, NO_OBJECT)
 
 
 def test_a_record_of_format_1_loses_nothing():

@@ -14,6 +14,7 @@ from keyturn.history import (
     encode_record,
     history_entry,
     missing_since,
+    observe,
     observe_deletion,
     observe_next,
 )
@@ -38,6 +39,7 @@ class Simulation:
         self.now = now
         self._workload = {"metadata": {"creationTimestamp": format_timestamp(now - 1000)}, "spec": {}}
         self._history = missing_since(now - 1000, self.clock()) if watched else None
+        self._is_watched = watched
         self._version = 0
         self._pods = []
         # The time of each write, with the password after it.
@@ -107,6 +109,10 @@ class Simulation:
         self._managers["keyturn", "Apply"] = self.now, fields
         self._store()
 
+    def save_history(self):
+        """As `keyturn refresh` does where no controller has been there first."""
+        self._history = observe(self._history, self.live(), FINGERPRINT_KEY, self.clock())
+
     def start_pod(self, *, skew=0, pickup=0.1, sandbox=0.5, launch=0.2, report=0.5):
         """Schedule a Pod now. The arguments are its node's skew, and the seconds that each stage takes."""
         accepted = self.now + pickup
@@ -150,9 +156,9 @@ class Simulation:
         self._truth.append((self.now, self.password))
         if self._metadata:
             self._metadata["resourceVersion"] = str(self._version)
-        if self._history and self._metadata:
+        if self._is_watched and self._metadata:
             self._history = observe_next(self._history, self.live(), FINGERPRINT_KEY, self.clock())
-        elif self._history:
+        elif self._is_watched:
             self._history = observe_deletion(self._history, self._version, self.clock())
 
 

@@ -27,6 +27,7 @@ steps = st.one_of(
     st.tuples(
         st.just("label"), st.fixed_dictionaries({"manager": st.sampled_from(["kubectl-label", "kubectl-create"])})
     ),
+    st.tuples(st.just("save_history"), st.just({})),
     st.tuples(st.just("start_pod"), pods),
     st.tuples(st.just("start_pod"), pods),
 )
@@ -61,6 +62,37 @@ def test_with_a_controller_no_verdict_is_wrong(history, server_time):
     found = set(verdicts_along(history, server_time, watched=True))
 
     assert found <= {("current", True), ("stale", False), ("unconfirmed", True), ("unconfirmed", False)}
+
+
+@settings(max_examples=300)
+@given(histories, server_times)
+def test_a_write_that_changes_no_value_finds_no_further_container_stale(history, server_time):
+    """`apply` plans again after its write, and would hold back a restart that the first plan had not shown."""
+    cluster = Simulation(server_time)
+    cluster.create("a")
+    for pause, (action, arguments) in history:
+        cluster.now += pause + 0.01
+        getattr(cluster, action)(**arguments)
+    cluster.now += 200
+    before = cluster.verdicts()
+
+    cluster.keyturn_apply(cluster.password)
+
+    assert all(old == "stale" for (old, _), (new, _) in zip(before, cluster.verdicts(), strict=True) if new == "stale")
+
+
+def test_adopting_a_key_keeps_the_doubt_about_the_time_since_its_history_was_saved():
+    cluster = Simulation()
+    cluster.create("a")
+    for step in (cluster.save_history, lambda: cluster.create("b"), cluster.start_pod, lambda: cluster.patch("c")):
+        cluster.now += 20
+        step()
+
+    for password in "ca":
+        cluster.now += 20
+        cluster.keyturn_apply(password)
+
+        assert cluster.verdicts() == [("unconfirmed", False)]
 
 
 @given(st.lists(st.tuples(passwords, ahead | ahead.map(lambda skew: -skew)), min_size=1, max_size=8), server_times)

@@ -200,7 +200,8 @@ def _continued(known: ObjectHistory, old: Timeline, new: Timeline, live: LiveObj
     if first is not None:
         earlier = new[first - 1]
         unseen = [replace(each, earliest=min(max(each.earliest, since), each.latest)) for each in new[first:]]
-        if same_value(earlier, old[-1]) or unseen[0].value in (UNKNOWN, OTHER):
+        begins_with_the_gap = unseen[0].value in (UNKNOWN, OTHER) and unseen[0].earliest <= since
+        if same_value(earlier, old[-1]) or begins_with_the_gap:
             joined = appended(old, *unseen)
         else:
             between = OTHER if earlier.value == OTHER and is_same_object else UNKNOWN

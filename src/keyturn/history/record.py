@@ -6,6 +6,7 @@ field must be optional.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, TypeAlias
 
@@ -71,8 +72,11 @@ class _Entry(msgspec.Struct, frozen=True, omit_defaults=True):
     manual: bool = msgspec.field(default=False, name="bounded")
     # The object existed before the change, and lacked the key.
     added: bool = False
-    # Nothing is known of the key between `after` and `before`, not even that it changed.
+    # Nothing is known of the key between `after` and `before`, not even that it changed. With `restored`, this holds
+    # from the end of that value on.
     unknown: bool = False
+    # The key may also have had the same value at some time before `restored`.
+    unknown_before: bool = msgspec.field(default=False, name="unknownBefore")
 
 
 class _Format(msgspec.Struct):
@@ -175,17 +179,18 @@ def _changes_before(entry: _Entry, last: Change) -> Timeline:
         if entry.added or (entry.written and not entry.version):
             return (Change(NO_KEY if entry.added else NO_OBJECT),)
         return (Change(OTHER if entry.version and last.earliest else UNKNOWN),)
-    timeline = [Change(OTHER if values[0].version and values[0].after else UNKNOWN)]
+    timeline = [Change(OTHER if values[0].version and values[0].after and not entry.unknown_before else UNKNOWN)]
     changes = [Change(each.fingerprint, each.after, each.before, each.version) for each in values]
     for value, change, following in zip(values, changes, [*changes[1:], last], strict=True):
         timeline.append(change)
         if value is entry.restored or value.until < following.earliest:
-            between = UNKNOWN if entry.unknown and following is last else OTHER
+            between = UNKNOWN if entry.unknown else OTHER
             timeline.append(Change(between, value.until, following.latest, following.version))
     return tuple(timeline)
 
 
 def _entry(timeline: Timeline) -> _Entry:
+    """Return the end of a timeline. Read back, it leaves in doubt every container that the whole timeline did."""
     *past, last = timeline
 
     def past_value(index: int | None) -> _PastValue | None:
@@ -199,8 +204,9 @@ def _entry(timeline: Timeline) -> _Entry:
 
     restored = next((i for i in reversed(range(len(past))) if past[i].is_value and same_value(past[i], last)), None)
     is_replacement = past and past[-1].is_value and not same_value(past[-1], last)
+    gap = _last_gap(past, restored)
     return _Entry(
-        after=_rounded_down(last.earliest),
+        after=_rounded_down(min(gap.earliest, last.earliest) if gap and restored is None else last.earliest),
         version=last.version,
         keys={},
         before=None if math.isinf(last.latest) else math.ceil(last.latest),
@@ -211,8 +217,19 @@ def _entry(timeline: Timeline) -> _Entry:
         manual=last.manual,
         added=bool(last.written and last.version and past and past[-1].value in GONE),
         # An object that Keyturn creates may have had an earlier one of its name.
-        unknown=bool(past) and (past[-1].value == UNKNOWN or (not last.version and len(past) > 1)),
+        unknown=gap is not None or (not last.version and len(past) > 1),
+        unknown_before=any(each.value == UNKNOWN or same_value(each, last) for each in past[: restored or 0]),
     )
+
+
+def _last_gap(past: Sequence[Change], restored: int | None) -> Change | None:
+    """Return the first unknown stretch in which a key may already have had its present value, if there is one.
+
+    That is any since it was last known to have that value. If it never was, it is one that no other value followed.
+    """
+    known = (index for index, change in enumerate(past) if change.is_value or change.value == OTHER)
+    start = max(known, default=0) if restored is None else restored
+    return next((change for change in past[start:] if change.value == UNKNOWN), None)
 
 
 def _rounded_down(seconds: float) -> float:
