@@ -1,6 +1,6 @@
 """No history of edits and starts gives a wrong verdict, on any clocks within the limits that docs/status.md states."""
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from keyturn.verdicts.starts import BEHIND_SECONDS, LAUNCH_SECONDS
@@ -93,6 +93,25 @@ def test_adopting_a_key_keeps_the_doubt_about_the_time_since_its_history_was_sav
         cluster.keyturn_apply(password)
 
         assert cluster.verdicts() == [("unconfirmed", False)]
+
+
+@settings(max_examples=300)
+@given(st.lists(st.tuples(st.sampled_from(["create", "patch", "keyturn_apply"]), passwords, st.booleans()), max_size=8))
+@example([("patch", "b", True), ("patch", "c", True), ("create", "a", False), ("keyturn_apply", "b", False)])
+def test_a_saved_history_and_a_record_that_overlap_give_no_false_current(rounds):
+    """A Pod starts under every value, so any stretch of a timeline that is out of place misjudges one."""
+    cluster = Simulation()
+    cluster.create("a")
+    for action, password, saves in rounds:
+        getattr(cluster, action)(password)
+        cluster.now += 10
+        cluster.start_pod()
+        cluster.now += 10
+        if saves:
+            cluster.save_history()
+        cluster.now += 10
+
+        assert ("current", False) not in cluster.verdicts()
 
 
 @given(st.lists(st.tuples(passwords, ahead | ahead.map(lambda skew: -skew)), min_size=1, max_size=8), server_times)

@@ -194,12 +194,17 @@ def _continued(known: ObjectHistory, old: Timeline, new: Timeline, live: LiveObj
     since = max(known.seen, known.watched_at)
 
     def is_unseen(change: Change) -> bool:
-        return not is_same_object or (change.version > known.version and change.latest > known.seen)
+        # The record on a new object may repeat changes of the earlier one.
+        return change.latest > known.seen and (change.version > known.version or not is_same_object)
 
     first = next((index for index in range(1, len(new)) if is_unseen(new[index])), None)
     if first is not None:
         earlier = new[first - 1]
-        unseen = [replace(each, earliest=min(max(each.earliest, since), each.latest)) for each in new[first:]]
+        # Only the first is known to have come after `since`. To move another would stretch the value before it.
+        unseen = [
+            replace(new[first], earliest=min(max(new[first].earliest, since), new[first].latest)),
+            *new[first + 1 :],
+        ]
         begins_with_the_gap = unseen[0].value in (UNKNOWN, OTHER) and unseen[0].earliest <= since
         if same_value(earlier, old[-1]) or begins_with_the_gap:
             joined = appended(old, *unseen)
