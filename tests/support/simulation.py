@@ -72,7 +72,7 @@ class Simulation:
     def create(self, password, manager="kubectl-create"):
         if self._metadata:
             self.delete()
-        self._metadata = {"uid": f"{self._version:08}-uid", "creationTimestamp": format_timestamp(self.now)}
+        self._metadata = self._new_metadata()
         self._data = {"password": password, "user": "app"}
         self._managers = {(manager, "Update"): (self.now, {("type",), ("data", "password"), ("data", "user")})}
         self._store()
@@ -100,14 +100,19 @@ class Simulation:
         live, snapshot = self.live(), self.snapshot()
         desired = desired_object(secret("db", {"password": password, "user": "app"}, metadata={"namespace": "shop"}))
         diff = diff_object(desired, live, Options(adopt=True))
-        change = replace(PLANNED, earliest=self.clock().earliest, version=live.version + 1)
+        change = replace(PLANNED, earliest=self.clock().earliest, version=live.version + 1 if live else 0)
         timelines = diff.history_after(snapshot.history(DB), change, FINGERPRINT_KEY)
+        self._metadata = self._metadata or self._new_metadata()
         self._metadata["annotations"] = {RECORD: encode_record(timelines, FINGERPRINT_KEY, self.clock().earliest)}
-        self._data["password"] = password
+        self._data = {"password": password, "user": "app"}
         fields = {("data", "password"), ("data", "user"), ("metadata", "annotations", RECORD)}
         self._take({*fields, ("stringData", "password"), ("stringData", "user")})
         self._managers["keyturn", "Apply"] = self.now, fields
         self._store()
+
+    def keyturn_recreate(self, password):
+        self.delete()
+        self.keyturn_apply(password)
 
     def save_history(self):
         """As `keyturn refresh` does where no controller has been there first."""
@@ -139,6 +144,9 @@ class Simulation:
             held = next(password for time, password in reversed(self._truth) if time <= times["read"])
             if times["reported"] <= self.now and held is not None:
                 yield f"pod-{number}", _pod(f"pod-{number}", times), held
+
+    def _new_metadata(self):
+        return {"uid": f"{self._version:08}-uid", "creationTimestamp": format_timestamp(self.now)}
 
     def _update(self, manager, field):
         self._take({field})

@@ -12,6 +12,7 @@ def seconds(most):
 
 
 passwords = st.sampled_from(["a", "b", "c"])
+writes = st.sampled_from(["create", "patch", "keyturn_apply", "keyturn_recreate"])
 stages = {"sandbox": seconds(1) | seconds(60), "launch": seconds(LAUNCH_SECONDS), "report": seconds(1) | seconds(30)}
 ahead = seconds(3) | seconds(20) | st.sampled_from([600, 86_400])
 # A node may be any amount ahead, or behind if its kubelet takes up the Pod within a second.
@@ -19,7 +20,7 @@ pods = st.fixed_dictionaries(stages | {"skew": ahead, "pickup": seconds(30)}) | 
     stages | {"skew": ahead.map(lambda skew: -skew), "pickup": seconds(BEHIND_SECONDS - 1)}
 )
 steps = st.one_of(
-    st.tuples(st.sampled_from(["create", "patch", "keyturn_apply"]), st.fixed_dictionaries({"password": passwords})),
+    st.tuples(writes, st.fixed_dictionaries({"password": passwords})),
     st.tuples(st.just("patch"), st.fixed_dictionaries({"password": passwords, "manager": st.just("kubectl-create")})),
     st.tuples(
         st.just("apply_string_data"), st.fixed_dictionaries({"user": st.just("app")}, optional={"password": passwords})
@@ -96,7 +97,7 @@ def test_adopting_a_key_keeps_the_doubt_about_the_time_since_its_history_was_sav
 
 
 @settings(max_examples=300)
-@given(st.lists(st.tuples(st.sampled_from(["create", "patch", "keyturn_apply"]), passwords, st.booleans()), max_size=8))
+@given(st.lists(st.tuples(writes, passwords, st.booleans()), max_size=8))
 @example([("patch", "b", True), ("patch", "c", True), ("create", "a", False), ("keyturn_apply", "b", False)])
 def test_a_saved_history_and_a_record_that_overlap_give_no_false_current(rounds):
     """A Pod starts under every value, so any stretch of a timeline that is out of place misjudges one."""
