@@ -36,10 +36,12 @@ class Api:
 
     def _send(self, method: str, path: str, json: Any, headers: Mapping[str, str] | None) -> tuple[bytes, bool]:
         body = None if json is None else dumps(json).encode()
+        all_headers = {**self._headers, **(headers or {})}
         try:
-            response = self._pool.request(method, self._address + path, body, headers={**self._headers, **(headers or {})})
+            response = self._pool.request(method, self._address + path, body, headers=all_headers)
         except urllib3.exceptions.HTTPError as error:
             raise ConnectionError(f"{method} {path}: {error}") from None
         if response.status >= 400:
-            raise ApiError(response.status, f"{method} {path}: {response.status} {response.data.decode(errors='replace')}")
+            answer = response.data.decode(errors="replace")
+            raise ApiError(response.status, f"{method} {path}: {response.status} {answer}")
         return response.data, "json" in response.headers.get("Content-Type", "")
