@@ -14,6 +14,7 @@ from testbed.python_image import build as build_python_image
 from testbed.state import STATE_VARIABLE, State, without_ambient
 from tests.support.cluster import Cluster
 from tests.support.command import Keyturn
+from tests.support.proxy import FaultyProxy
 from tests.support.vault import Vault
 
 settings.register_profile(
@@ -86,6 +87,13 @@ def node(testbed_state, cluster):
     if not testbed_state.has_node:
         unavailable(f"there is no node: {testbed_state.why_no_node}")
     return cluster
+
+
+@pytest.fixture
+def proxy(cluster, tmp_path):
+    """A proxy in front of the API server, through which a test injects faults."""
+    with FaultyProxy(cluster, tmp_path) as running:
+        yield running
 
 
 @pytest.fixture

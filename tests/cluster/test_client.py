@@ -11,16 +11,9 @@ from keyturn.cluster.connection import connect
 from keyturn.cluster.errors import ApiError
 from keyturn.kube.resources import SECRET
 from tests.support.manifests import secret
-from tests.support.proxy import FaultyProxy
 
 REPOSITORY = Path(__file__).parents[2]
 EXPIRED = (410, {}, {"kind": "Status", "code": 410, "reason": "Expired"})
-
-
-@pytest.fixture
-def proxy(cluster, tmp_path):
-    with FaultyProxy(cluster, tmp_path) as running:
-        yield running
 
 
 @pytest.fixture

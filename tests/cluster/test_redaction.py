@@ -12,17 +12,11 @@ from keyturn.cluster.errors import Denied
 from keyturn.cluster.lookups import wait_on
 from keyturn.kube.resources import CONFIG_MAP
 from tests.support.policies import policy_text
-from tests.support.proxy import RESET, FaultyProxy
+from tests.support.proxy import RESET
 
 VALUE = "hunter2-s3cret"
 VARIABLE = "{{ base64_decode(request.object.data.password) }}"
 AS_NAME = f"/api/v1/namespaces/default/configmaps/{VARIABLE}"
-
-
-@pytest.fixture
-def proxy(cluster, tmp_path):
-    with FaultyProxy(cluster, tmp_path) as running:
-        yield running
 
 
 @pytest.fixture

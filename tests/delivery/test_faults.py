@@ -19,12 +19,6 @@ RESTART = {"apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["patch
 MARKER = "Zq9-marker/7f3a+Kx"
 
 
-@pytest.fixture
-def proxy(cluster, tmp_path):
-    with FaultyProxy(cluster, tmp_path) as proxy:
-        yield proxy
-
-
 def test_one_namespaces_rights_are_enough_and_a_missing_one_is_named_before_any_write(site):
     site.deploy(workload("web", by_env()))
     versions = site.versions()

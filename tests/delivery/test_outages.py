@@ -6,7 +6,7 @@ import time
 import pytest
 
 from tests.support.manifests import by_env, by_mount, decoded, workload
-from tests.support.proxy import RESET, STALL, FaultyProxy, Outage
+from tests.support.proxy import RESET, STALL, Outage
 
 UNAVAILABLE, FORBIDDEN, EXPIRED = ((status, {}, {}) for status in (503, 403, 401))
 
@@ -21,12 +21,6 @@ def rehearsal(method, path):
 
 def write(method, path):
     return method == "PATCH" and "/secrets/db" in path and not rehearsal(method, path)
-
-
-@pytest.fixture
-def proxy(cluster, tmp_path):
-    with FaultyProxy(cluster, tmp_path) as proxy:
-        yield proxy
 
 
 def test_a_server_that_restarts_during_a_rollout_is_waited_for(site, proxy):

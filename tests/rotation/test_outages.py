@@ -3,17 +3,11 @@
 import pytest
 
 from tests.support.manifests import by_env, workload
-from tests.support.proxy import RESET, STALL, FaultyProxy, Outage
+from tests.support.proxy import RESET, STALL, Outage
 
 
 def restart(method, path):
     return method == "PATCH" and "/deployments/" in path
-
-
-@pytest.fixture
-def proxy(cluster, tmp_path):
-    with FaultyProxy(cluster, tmp_path) as proxy:
-        yield proxy
 
 
 @pytest.fixture
